@@ -1,0 +1,1 @@
+//! Cache an async function across a fleet.
