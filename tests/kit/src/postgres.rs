@@ -1,0 +1,82 @@
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use rustix::process::{Signal, geteuid};
+
+use crate::port::{Port, start_on_free_port};
+use crate::process::{Folder, Log, Process};
+
+const ADVICE: &str =
+    "Run tests/run, which installs PostgreSQL, or put the folder of its `initdb` on the PATH.";
+
+/// A PostgreSQL server with one empty database.
+pub struct Postgres {
+    _process: Process,
+    _folder: Folder,
+    port: Port,
+}
+
+impl Postgres {
+    /// Creates the database and starts the server, which takes about a second.
+    pub fn start() -> Self {
+        let (binaries, folder) = (find_binaries(), Folder::new());
+        // PostgreSQL refuses to run as root.
+        let account = geteuid().is_root().then(|| (id_of_nobody("-u"), id_of_nobody("-g")));
+        let (user, group) = account.unzip();
+        chown(folder.path(), user, group).expect("cannot hand over the temporary folder");
+        let command = |program: &str| {
+            let mut command = Command::new(binaries.join(program));
+            command.current_dir(folder.path()).env("LC_ALL", "C").args(["-D", "data"]);
+            if let Some((user, group)) = account {
+                command.uid(user).gid(group);
+            }
+            command
+        };
+
+        let initdb = command("initdb")
+            .args(["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-sync"])
+            .output()
+            .expect("cannot run initdb");
+        assert!(initdb.status.success(), "initdb failed:\n{}", String::from_utf8_lossy(&initdb.stderr));
+
+        let (port, process) = start_on_free_port(|port| {
+            let mut server = command("postgres");
+            server.args(["-h", "127.0.0.1", "-p", &port.to_string()]);
+            server.args(["--unix_socket_directories=", "--fsync=off", "--logging_collector=off"]);
+            let log = Log::capture(&mut server, &folder);
+            // Unlike `SIGKILL`, this also ends its workers and frees its shared memory.
+            Process::spawn(&mut server, Signal::QUIT, ADVICE).await_ready(&log, "ready to accept connections")
+        });
+        Self { _process: process, _folder: folder, port }
+    }
+
+    /// The TCP port.
+    pub fn port(&self) -> u16 {
+        self.port.number
+    }
+
+    /// `postgres://postgres@127.0.0.1:PORT/postgres`. No password is needed.
+    pub fn url(&self) -> String {
+        format!("postgres://postgres@127.0.0.1:{}/postgres", self.port())
+    }
+}
+
+fn find_binaries() -> PathBuf {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let debian_versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    env::split_paths(&path)
+        .chain(debian_versions.map(|version| version.path().join("bin")))
+        .find(|folder| folder.join("initdb").is_file() && folder.join("postgres").is_file())
+        .unwrap_or_else(|| panic!("cannot find PostgreSQL. {ADVICE}"))
+}
+
+fn id_of_nobody(flag: &str) -> u32 {
+    let output = Command::new("id").args([flag, "nobody"]).output().expect("cannot run `id`");
+    String::from_utf8_lossy(&output.stdout)
+        .trim()
+        .parse()
+        .expect("there is no user `nobody` to run PostgreSQL")
+}

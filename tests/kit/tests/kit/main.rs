@@ -1,0 +1,5 @@
+//! Tests of the kit itself.
+
+mod processes;
+mod proxy;
+mod servers;
