@@ -1,0 +1,138 @@
+//! Renders a call's arguments as the text that names its entry.
+
+mod buffer;
+mod render;
+mod syntax;
+
+use std::fmt;
+use std::str::FromStr;
+
+use percent_encoding::percent_encode_byte;
+use serde::Serialize;
+
+use crate::value::walk::Walked;
+use buffer::{Buffer, Text};
+use render::render;
+use syntax::{LITERAL, MAX_LENGTH, is_reserved};
+
+/// Names one entry of a cache, or a tag: escaped text of at most 200 bytes, without the namespace or the cache.
+///
+/// `cache_key!` makes one from a template. To keep a key elsewhere, such as in an outbox table, write it with
+/// `Display` and read it back with `parse`.
+///
+/// If an argument's `Serialize` failed, the key holds that error instead, and its text does not parse.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Key(Result<Text, Box<str>>);
+
+impl Key {
+    /// The text, which is valid UTF-8, or why there is none.
+    #[inline]
+    pub(crate) fn text(&self) -> Result<&[u8], &str> {
+        self.0.as_deref().map_err(AsRef::as_ref)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.text() {
+            Ok(text) => formatter.pad(&String::from_utf8_lossy(text)),
+            Err(cause) => write!(formatter, "{{{cause}}}"),
+        }
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Key").field(&self.to_string()).finish()
+    }
+}
+
+impl FromStr for Key {
+    type Err = InvalidKey;
+
+    /// Accepts the text of a rendered key. It does not escape anything.
+    fn from_str(text: &str) -> Result<Self, InvalidKey> {
+        if text.len() > MAX_LENGTH {
+            return Err(InvalidKey(Flaw::TooLong(text.len())));
+        }
+        let end = syntax::whole_tokens(text.as_bytes());
+        if end < text.len() && !syntax::is_tail(&text[end..]) {
+            return Err(InvalidKey(Flaw::Unescaped(end)));
+        }
+        Ok(Self(Ok(Text::from_slice(text.as_bytes()))))
+    }
+}
+
+/// The error of parsing text that no [`Key`] prints as.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("not a rendered cache key: {0}")]
+pub struct InvalidKey(Flaw);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+enum Flaw {
+    #[error("it has {0} bytes, and a key has at most {MAX_LENGTH}")]
+    TooLong(usize),
+    #[error("byte {0} is a brace, a `#`, a control character or a `%` that starts no escape")]
+    Unescaped(usize),
+}
+
+/// Renders a template, piece by piece. The macros call it.
+#[doc(hidden)]
+#[derive(Default)]
+pub struct KeyBuilder {
+    buffer: Buffer,
+    error: Option<Box<str>>,
+}
+
+impl KeyBuilder {
+    #[inline]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds the template's own text.
+    #[inline]
+    pub fn literal(&mut self, text: &'static str) {
+        if !text.bytes().any(is_reserved) {
+            return self.buffer.push(text);
+        }
+        for byte in text.bytes() {
+            if is_reserved(byte) {
+                self.buffer.push(LITERAL);
+                self.buffer.push(percent_encode_byte(byte));
+            } else {
+                self.buffer.push([byte]);
+            }
+        }
+    }
+
+    /// Adds a `{placeholder}`.
+    #[inline]
+    pub fn value<T: Serialize + ?Sized>(&mut self, value: &T) {
+        let rendered = render(&mut self.buffer, value);
+        self.keep_error(rendered);
+    }
+
+    /// Adds a `{placeholder:hash}`.
+    pub fn hashed<T: Serialize + ?Sized>(&mut self, value: &T) {
+        let mut secret = Buffer::default();
+        self.keep_error(render(&mut secret, value));
+        self.buffer.push(secret.hashed());
+    }
+
+    #[inline]
+    pub fn finish(self) -> Key {
+        Key(match self.error {
+            None => Ok(self.buffer.shortened()),
+            Some(error) => Err(error),
+        })
+    }
+
+    #[inline]
+    fn keep_error(&mut self, rendered: Walked) {
+        if let Err(halt) = rendered {
+            self.error
+                .get_or_insert_with(|| format!("an argument cannot be part of a key, because {halt}").into());
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Writes one value as key text.
+//!
+//! ```text
+//! 42            42              vec![1, 2]      %[1%,2%]
+//! "a b"         a%20b           Page { n: 1 }   Page%(n%=1%)
+//! Some(None)    %Some%None      {"a": true}     %<%'a%=true%>
+//! ```
+
+use std::any::type_name;
+use std::fmt::{Debug, Write};
+use std::mem;
+
+use serde::Serialize;
+
+use super::buffer::{Buffer, Text};
+use super::syntax::{BYTES, IS, MAP, NEXT, NONE, RECORD, SEQUENCE, SOME, TEXT, UNIT};
+use crate::value::walk::{Group, Member, Observer, Scalar, Variant, Walked, walk};
+
+#[inline]
+pub(super) fn render<T: Serialize + ?Sized>(out: &mut Buffer, value: &T) -> Walked {
+    Renderer { out, somes: 0, marks_text: false }.newtype(value)
+}
+
+fn render_member<T: Serialize + ?Sized>(out: &mut Buffer, value: &T) -> Walked {
+    walk(&mut Renderer { out, somes: 0, marks_text: true }, value)
+}
+
+struct Renderer<'a> {
+    out: &'a mut Buffer,
+    /// How many `Some`s are around the value.
+    somes: usize,
+    /// Whether `"1"` must differ from `1`, and `""` from nothing. A lone string is plain, whatever its type.
+    marks_text: bool,
+}
+
+struct Frame {
+    closing: &'static str,
+    is_empty: bool,
+    /// The entries of a map or a set, held back to be sorted.
+    unordered: Option<Unordered>,
+}
+
+#[derive(Default)]
+struct Unordered {
+    entries: Vec<Text>,
+    current: Buffer,
+}
+
+impl Renderer<'_> {
+    #[inline]
+    fn integer(&mut self, value: impl itoa::Integer) {
+        self.out.push(itoa::Buffer::new().format(value));
+    }
+
+    /// `Debug` gives the shortest text that reads back exactly, and never an integer's.
+    fn float(&mut self, value: impl Debug) {
+        write!(self.out, "{value:?}").expect("the buffer accepts all text");
+    }
+
+    #[inline]
+    fn text(&mut self, text: &str) {
+        if self.marks_text {
+            self.out.push(TEXT);
+        }
+        self.out.push_escaped(text);
+    }
+
+    fn separate(&mut self, is_empty: &mut bool) {
+        if !mem::take(is_empty) {
+            self.out.push(NEXT);
+        }
+    }
+}
+
+impl Observer for Renderer<'_> {
+    const HUMAN_READABLE: bool = true;
+    type Output = ();
+    type Frame = Frame;
+
+    // Each caller passes one variant, so inlining leaves one arm.
+    #[inline(always)]
+    fn scalar(&mut self, scalar: Scalar<'_>) -> Walked {
+        match scalar {
+            Scalar::None => {
+                (0..self.somes).for_each(|_| self.out.push(SOME));
+                self.out.push(NONE);
+            }
+            Scalar::Unit => self.out.push(UNIT),
+            Scalar::UnitStruct("") | Scalar::UnitVariant(Variant { name: "", .. }) => self.text(""),
+            Scalar::UnitStruct(name) | Scalar::UnitVariant(Variant { name, .. }) => {
+                self.out.push_escaped(name)
+            }
+            Scalar::Bool(value) => self.out.push(if value { "true" } else { "false" }),
+            Scalar::Signed { value, .. } => self.integer(value),
+            Scalar::Unsigned { value, .. } => self.integer(value),
+            Scalar::I128(value) => self.integer(value),
+            Scalar::U128(value) => self.integer(value),
+            Scalar::F32(value) => self.float(value),
+            Scalar::F64(value) => self.float(value),
+            Scalar::Char(value) => self.text(value.encode_utf8(&mut [0; 4])),
+            Scalar::Str(text) => self.text(text),
+            Scalar::Bytes(bytes) => {
+                self.out.push(BYTES);
+                self.out.push_escaped(bytes);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn some<T: Serialize + ?Sized>(&mut self, value: &T) -> Walked {
+        self.somes += 1;
+        walk(self, value)
+    }
+
+    #[inline]
+    fn newtype<T: Serialize + ?Sized>(&mut self, value: &T) -> Walked {
+        // The one type known to be a string at one time and a number at another.
+        self.marks_text |= type_name::<T>().trim_end_matches('>').ends_with("serde_json::value::Value");
+        walk(self, value)
+    }
+
+    fn open(&mut self, group: Group) -> Walked<Frame> {
+        let (name, [opening, closing]) = match group {
+            Group::Seq | Group::Set | Group::Tuple => ("", SEQUENCE),
+            Group::Map => ("", MAP),
+            Group::Struct(name) | Group::Variant(Variant { name, .. }) => (name, RECORD),
+        };
+        self.out.push_escaped(name);
+        self.out.push(opening);
+        let unordered = matches!(group, Group::Set | Group::Map).then(Unordered::default);
+        Ok(Frame { closing, is_empty: true, unordered })
+    }
+
+    fn member<T: Serialize + ?Sized>(&mut self, frame: &mut Frame, member: Member, value: &T) -> Walked {
+        if let Some(Unordered { entries, current }) = &mut frame.unordered {
+            render_member(current, value)?;
+            match member {
+                Member::Key | Member::FieldKey => current.push(IS),
+                _ => entries.push(mem::take(current).whole_or_hashed()),
+            }
+            return Ok(());
+        }
+        self.separate(&mut frame.is_empty);
+        if let Member::Field(name) = member {
+            self.out.push_escaped(name);
+            self.out.push(IS);
+        }
+        render_member(self.out, value)
+    }
+
+    fn close(&mut self, mut frame: Frame) -> Walked {
+        if let Some(Unordered { entries, .. }) = &mut frame.unordered {
+            entries.sort_unstable();
+            for entry in entries {
+                self.separate(&mut frame.is_empty);
+                self.out.push(entry);
+            }
+        }
+        self.out.push(frame.closing);
+        Ok(())
+    }
+}

@@ -1,0 +1,48 @@
+//! Remembers which encodings a type is known to read correctly, so that a usual hit does not walk its value.
+//!
+//! A shape names every field, variant and primitive that its payloads use. Once a type has read one payload back
+//! to the same shape, it agrees with the writer on all of them, and so on every payload of that shape.
+
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use foldhash::quality::FixedState;
+
+use super::Encoding;
+
+const BUCKETS: usize = 1024;
+const WAYS: usize = 4;
+const EMPTY: u64 = 0;
+
+/// Each slot is a whole fingerprint, so a race can only forget one, which costs a walk.
+static TABLE: [[AtomicU64; WAYS]; BUCKETS] = [const { [const { AtomicU64::new(EMPTY) }; WAYS] }; BUCKETS];
+
+/// The fingerprint of a type and an encoding.
+#[derive(Clone, Copy)]
+pub(super) struct Pairing(u64);
+
+impl Pairing {
+    #[inline]
+    pub fn of<T>(encoding: Encoding) -> Self {
+        Self(FixedState::default().hash_one((typeid::of::<T>(), encoding)).max(EMPTY + 1))
+    }
+
+    #[inline]
+    pub fn is_verified(self) -> bool {
+        self.bucket().iter().any(|slot| slot.load(Relaxed) == self.0)
+    }
+
+    pub fn remember(self) {
+        if self.is_verified() {
+            return;
+        }
+        let bucket = self.bucket();
+        let vacant = bucket.iter().find(|slot| slot.load(Relaxed) == EMPTY);
+        vacant.unwrap_or_else(|| &bucket[fastrand::usize(..WAYS)]).store(self.0, Relaxed);
+    }
+
+    #[inline]
+    fn bucket(self) -> &'static [AtomicU64; WAYS] {
+        &TABLE[self.0 as usize % BUCKETS]
+    }
+}
