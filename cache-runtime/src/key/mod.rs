@@ -3,6 +3,8 @@
 mod buffer;
 mod render;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::str::FromStr;

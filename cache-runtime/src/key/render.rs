@@ -18,7 +18,7 @@ use crate::value::walk::{Group, Member, Observer, Scalar, Variant, Walked, walk}
 
 #[inline]
 pub(super) fn render<T: Serialize + ?Sized>(out: &mut Buffer, value: &T) -> Walked {
-    Renderer { out, somes: 0, marks_text: false }.newtype(value)
+    Renderer { out, somes: 0, marks_text: false }.whole(value)
 }
 
 fn render_member<T: Serialize + ?Sized>(out: &mut Buffer, value: &T) -> Walked {
@@ -47,6 +47,13 @@ struct Unordered {
 }
 
 impl Renderer<'_> {
+    #[inline]
+    fn whole<T: Serialize + ?Sized>(&mut self, value: &T) -> Walked {
+        // The one type known to be a string at one time and a number at another.
+        self.marks_text |= type_name::<T>().trim_end_matches('>').ends_with("serde_json::value::Value");
+        walk(self, value)
+    }
+
     #[inline]
     fn integer(&mut self, value: impl itoa::Integer) {
         self.out.push(itoa::Buffer::new().format(value));
@@ -114,10 +121,8 @@ impl Observer for Renderer<'_> {
     }
 
     #[inline]
-    fn newtype<T: Serialize + ?Sized>(&mut self, value: &T) -> Walked {
-        // The one type known to be a string at one time and a number at another.
-        self.marks_text |= type_name::<T>().trim_end_matches('>').ends_with("serde_json::value::Value");
-        walk(self, value)
+    fn newtype<T: Serialize + ?Sized>(&mut self, _: &'static str, value: &T) -> Walked {
+        self.whole(value)
     }
 
     fn open(&mut self, group: Group) -> Walked<Frame> {

@@ -29,8 +29,11 @@ struct Heap(usize);
 
 struct Frame {
     group: Group,
+    fields: usize,
     entries: usize,
-    bytes: usize,
+    /// Every slot of a collection is as wide as its widest entry.
+    widest_key: usize,
+    widest_value: usize,
 }
 
 impl Heap {
@@ -81,33 +84,36 @@ impl Observer for Heap {
     }
 
     fn open(&mut self, group: Group) -> Walked<Frame> {
-        Ok(Frame { group, entries: 0, bytes: 0 })
+        Ok(Frame { group, fields: 0, entries: 0, widest_key: 0, widest_value: 0 })
     }
 
     #[inline]
     fn member<T: Serialize + ?Sized>(&mut self, frame: &mut Frame, member: Member, value: &T) -> Walked {
-        frame.entries += usize::from(matches!(member, Member::Element | Member::Value));
-        frame.bytes += match member {
-            Member::Numbered | Member::Field(_) => self.field(value)?,
-            Member::Element | Member::Key | Member::Value => self.element(value)?,
-            Member::FieldKey => 0,
-        };
+        match member {
+            Member::Numbered | Member::Field(_) => frame.fields += self.field(value)?,
+            Member::Key => frame.widest_key = frame.widest_key.max(self.element(value)?),
+            Member::FieldKey => {}
+            Member::Element | Member::Value => {
+                frame.entries += 1;
+                frame.widest_value = frame.widest_value.max(self.element(value)?);
+            }
+        }
         Ok(())
     }
 
     fn skipped(&mut self, frame: &mut Frame, _: &'static str) {
-        frame.bytes += HANDLE;
+        frame.fields += HANDLE;
     }
 
-    fn close(&mut self, Frame { group, entries, bytes }: Frame) -> Walked<usize> {
-        Ok(match group {
-            Group::Tuple | Group::Struct(_) | Group::Variant(_) => bytes,
-            Group::Seq if bytes <= EXACTLY_RESERVED => self.allocation(bytes),
-            Group::Seq => self.allocation(bytes.next_power_of_two()),
-            // Tables and trees are about half full at worst.
-            Group::Set | Group::Map => {
-                self.allocation(bytes.div_ceil(entries.max(1)) * (2 * entries).max(LEAST_TABLE_SLOTS))
-            }
+    fn close(&mut self, frame: Frame) -> Walked<usize> {
+        let slot = frame.widest_key + frame.widest_value;
+        let filled = slot * frame.entries;
+        Ok(match frame.group {
+            Group::Tuple | Group::Struct(_) | Group::Variant(_) => frame.fields,
+            Group::Seq if filled <= EXACTLY_RESERVED => self.allocation(filled),
+            Group::Seq => self.allocation(filled.next_power_of_two()),
+            // Tables and trees are about two fifths full at worst.
+            Group::Set | Group::Map => self.allocation((filled * 5 / 2).max(slot * LEAST_TABLE_SLOTS)),
         })
     }
 }

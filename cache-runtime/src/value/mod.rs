@@ -7,6 +7,8 @@ mod footprint;
 mod guard;
 mod outer;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod verified;
 pub(crate) mod walk;
 

@@ -61,7 +61,7 @@ impl<R: OnSome> Observer for Peek<'_, R> {
         self.found(Outer::Some)
     }
 
-    fn newtype<T: Serialize + ?Sized>(&mut self, _: &T) -> Walked {
+    fn newtype<T: Serialize + ?Sized>(&mut self, _: &'static str, _: &T) -> Walked {
         self.found(Outer::Other)
     }
 

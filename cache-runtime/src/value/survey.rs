@@ -15,7 +15,8 @@ pub(super) const MAX_DEPTH: usize = 128;
 
 pub(super) struct Survey {
     pub shape: u64,
-    /// Ignores the order within sequences and maps, which a hash table does not keep.
+    /// Ignores the order within sequences and maps, which a hash table does not keep. Unlike the shape it covers
+    /// the names of types, which may be all that tells the variants of an untagged enum apart.
     pub digest: u64,
     pub skips_fields: bool,
     /// One for each scalar plus the length of all text: about the least that a codec can write.
@@ -81,8 +82,13 @@ fn hash_wide(value: u128) -> u64 {
 }
 
 #[inline]
+fn hash_text(text: &str) -> u64 {
+    xxh3_64(text.as_bytes())
+}
+
+#[inline]
 fn name_step(position: u64, name: &str) -> u64 {
-    mix(position, xxh3_64(name.as_bytes()))
+    mix(position, hash_text(name))
 }
 
 #[inline]
@@ -160,8 +166,9 @@ impl Observer for Surveyor {
     fn scalar(&mut self, scalar: Scalar<'_>) -> Walked<u64> {
         let (step, data, bytes) = match scalar {
             Scalar::None => (Step::None as u64, 0, 1),
-            Scalar::Unit | Scalar::UnitStruct(_) => (Step::Unit as u64, 0, 0),
-            Scalar::UnitVariant(variant) => (variant_step(variant), 0, 1),
+            Scalar::Unit => (Step::Unit as u64, 0, 0),
+            Scalar::UnitStruct(name) => (Step::Unit as u64, hash_text(name), 0),
+            Scalar::UnitVariant(variant) => (variant_step(variant), hash_text(variant.of), 1),
             Scalar::Bool(value) => (Step::Bool as u64, value.into(), 1),
             Scalar::Signed { value, bytes } => (Step::Signed.sized(bytes), value.cast_unsigned(), 1),
             Scalar::Unsigned { value, bytes } => (Step::Unsigned.sized(bytes), value, 1),
@@ -170,7 +177,7 @@ impl Observer for Surveyor {
             Scalar::F32(value) => (Step::Float.sized(4), value.to_bits().into(), 1),
             Scalar::F64(value) => (Step::Float.sized(8), value.to_bits(), 1),
             Scalar::Char(value) => (Step::Char as u64, value.into(), 1),
-            Scalar::Str(text) => (Step::Str as u64, xxh3_64(text.as_bytes()), 1 + text.len()),
+            Scalar::Str(text) => (Step::Str as u64, hash_text(text), 1 + text.len()),
             Scalar::Bytes(bytes) => (Step::Bytes as u64, xxh3_64(bytes), 1 + bytes.len()),
         };
         self.data_bytes += bytes;
@@ -187,15 +194,21 @@ impl Observer for Surveyor {
     }
 
     #[inline]
+    fn newtype<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Walked<u64> {
+        Ok(mix(hash_text(name), walk(self, value)?))
+    }
+
+    #[inline]
     fn open(&mut self, group: Group) -> Walked<Frame> {
-        let step = match group {
-            Group::Seq => Step::Seq as u64,
-            Group::Set => Step::Set as u64,
-            Group::Map => Step::Map as u64,
-            Group::Tuple | Group::Struct(_) => Step::Record as u64,
-            Group::Variant(variant) => variant_step(variant),
+        let (step, type_name) = match group {
+            Group::Seq => (Step::Seq as u64, ""),
+            Group::Set => (Step::Set as u64, ""),
+            Group::Map => (Step::Map as u64, ""),
+            Group::Tuple => (Step::Record as u64, ""),
+            Group::Struct(name) => (Step::Record as u64, name),
+            Group::Variant(variant) => (variant_step(variant), variant.of),
         };
-        Ok(Frame { parent: self.descend(step), step, fields: 0, key: (0, 0), digest: 0 })
+        Ok(Frame { parent: self.descend(step), step, fields: 0, key: (0, 0), digest: hash_text(type_name) })
     }
 
     #[inline]

@@ -29,7 +29,7 @@ pub(crate) trait Observer: Sized {
     fn close(&mut self, frame: Self::Frame) -> Walked<Self::Output>;
 
     #[inline]
-    fn newtype<T: Serialize + ?Sized>(&mut self, value: &T) -> Walked<Self::Output> {
+    fn newtype<T: Serialize + ?Sized>(&mut self, _name: &'static str, value: &T) -> Walked<Self::Output> {
         walk(self, value)
     }
 
@@ -197,8 +197,8 @@ impl<'a, O: Observer> Serializer for Walker<'a, O> {
     }
 
     #[inline]
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: Name, value: &T) -> Walked<O::Output> {
-        self.0.newtype(value)
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: Name, value: &T) -> Walked<O::Output> {
+        self.0.newtype(name, value)
     }
 
     fn serialize_newtype_variant<T>(self, of: Name, index: u32, name: Name, value: &T) -> Walked<O::Output>
