@@ -1,18 +1,43 @@
 //! Cache an async function across a fleet.
 
-#[allow(dead_code, unused_imports)]
-mod observe;
+#![warn(missing_docs)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
-pub use observe::{CacheStats, HotKey, LargeKey, Outcome, Percentiles, RedisStats};
-
-#[allow(dead_code)]
+mod address;
+mod api;
+mod context;
+mod engine;
+mod entry;
+mod error;
+mod flow;
 mod key;
-#[allow(dead_code, unused_imports)]
+mod local;
+mod observe;
+mod outage;
+mod policy;
+mod runtime;
+mod settings;
+mod store;
+mod time;
+mod types;
 mod value;
 
-pub use key::{InvalidKey, Key, KeyBuilder};
+#[doc(hidden)]
+#[path = "private/mod.rs"]
+pub mod __private;
+
+pub use deadpool_redis;
+
+pub use self::api::{Cache, Lock, LockGuard, LockLease, Warmer, current_lock};
+pub use self::context::{bypass, force_refresh, transaction_scope, with_outcome};
+pub use self::error::{AlreadyInstalled, CacheError, ConnectError};
+pub use self::key::{InvalidKey, Key};
+pub use self::observe::{CacheStats, HotKey, LargeKey, Outcome, Percentiles, RedisStats};
+pub use self::policy::{OnOutage, OnWaitTimeout};
+pub use self::runtime::{Builder, CacheRuntime, Health, ThreadGuard};
+pub use self::settings::{CacheSettings, Settings};
 #[cfg(feature = "bincode")]
-pub use value::Bincode;
+pub use self::value::Bincode;
 #[cfg(feature = "json")]
-pub use value::Json;
-pub use value::{Codec, Format, MessagePack};
+pub use self::value::Json;
+pub use self::value::{Codec, MessagePack};

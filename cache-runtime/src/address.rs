@@ -1,0 +1,129 @@
+//! Full Redis keys.
+//!
+//! ```text
+//! <namespace>:<cache>:<key>      an entry
+//! <namespace>:#tag:<tag>         a tag's generation
+//! <namespace>:#lock:<key>        a `#[distributed_lock]`
+//! ```
+
+use std::borrow::Cow;
+use std::fmt;
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::LazyLock;
+
+use smallvec::SmallVec;
+
+/// No cache can have these names, so nothing that is done to a cache reaches their keys.
+pub(crate) const TAGS: &str = "#tag";
+pub(crate) const LOCKS: &str = "#lock";
+
+const MAX_NAME_BYTES: usize = 100;
+pub(crate) const NAME_RULE: &str = "use 1 to 100 letters, digits, `_`, `.` and `-`";
+
+/// Whether this can name a cache or a namespace. Such a name means nothing to `SCAN` or to Cluster.
+pub const fn is_name(name: &str) -> bool {
+    let mut rest = name.as_bytes();
+    while let [byte, tail @ ..] = rest {
+        if !(byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b'-')) {
+            return false;
+        }
+        rest = tail;
+    }
+    !name.is_empty() && name.len() <= MAX_NAME_BYTES
+}
+
+/// A key in the store, or the prefix that all keys of one cache share.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Address {
+    /// Computed once, because one call looks an address up in several tables.
+    hash: u64,
+    bytes: SmallVec<[u8; 56]>,
+}
+
+impl Address {
+    #[inline]
+    pub(crate) fn join(parts: &[&[u8]]) -> Self {
+        static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
+        let mut bytes = SmallVec::new();
+        for part in parts {
+            bytes.extend_from_slice(part);
+        }
+        Self { hash: HASHER.hash_one(bytes.as_slice()), bytes }
+    }
+
+    pub(crate) fn new(bytes: &[u8]) -> Self {
+        Self::join(&[bytes])
+    }
+
+    pub(crate) fn prefix_of(namespace: &str, cache: &str) -> Self {
+        Self::join(&[namespace.as_bytes(), b":", cache.as_bytes(), b":"])
+    }
+
+    #[inline]
+    pub(crate) fn child(&self, key: &[u8]) -> Self {
+        Self::join(&[&self.bytes, key])
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Well mixed, and different in every process.
+    #[inline]
+    pub(crate) fn fingerprint(&self) -> u64 {
+        self.hash
+    }
+
+    pub(crate) fn prefix(&self) -> Self {
+        Self::new(&self.bytes[..self.bytes.len() - self.key().len()])
+    }
+
+    /// What follows the prefix.
+    pub(crate) fn key(&self) -> &[u8] {
+        self.bytes.splitn(3, |&byte| byte == b':').nth(2).unwrap_or_default()
+    }
+
+    pub(crate) fn cache_name(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.bytes.split(|&byte| byte == b':').nth(1).unwrap_or_default())
+    }
+
+    pub(crate) fn key_text(&self) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.key())
+    }
+}
+
+impl Hash for Address {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
+}
+
+impl fmt::Debug for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        String::from_utf8_lossy(&self.bytes).fmt(f)
+    }
+}
+
+/// Where one call's entry is, and the tags that it depends on.
+#[derive(Clone, Debug)]
+pub(crate) struct Target {
+    pub address: Address,
+    pub tags: Vec<Address>,
+}
+
+impl Target {
+    /// The entry, then its tags.
+    #[inline]
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = &Address> {
+        std::iter::once(&self.address).chain(&self.tags)
+    }
+
+    /// The entry of one instantiation of a generic function. It has the plain key as a tag, so
+    /// evicting that key reaches every instantiation.
+    pub(crate) fn instantiated(mut self, instance: u64) -> Self {
+        let own = self.address.child(format!("#{instance:016x}").as_bytes());
+        self.tags.push(std::mem::replace(&mut self.address, own));
+        self
+    }
+}

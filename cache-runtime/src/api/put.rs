@@ -1,0 +1,71 @@
+//! `#[cache_put]`.
+
+use std::time::Duration;
+
+use super::{Eviction, Item, Site};
+use crate::error::CacheError;
+use crate::flow::{Call, Put};
+use crate::runtime::ambient;
+use crate::types::Types;
+
+/// Runs the body and stores its value. Whatever keeps that from happening, the key is evicted.
+pub async fn put<T, E>(
+    site: Site<'_>,
+    item: Item,
+    types: Types<T, E>,
+    keep: impl Fn(&T) -> Option<Duration>,
+    body: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    let write = Write::begin(site, &item).await;
+    let result = body.await;
+    let finish = write.finish(site, &types, result.as_ref().ok(), keep);
+    // An eviction that fails is queued and reported.
+    let _ = finish.await;
+    result
+}
+
+/// A write to the source of truth, from before it starts until the cache has caught up.
+pub(super) struct Write {
+    engine: std::sync::Arc<crate::engine::Engine>,
+    eviction: Eviction,
+    put: Option<Put>,
+}
+
+impl Write {
+    pub(super) async fn begin(site: Site<'_>, item: &Item) -> Self {
+        let engine = ambient::engine(site.runtime).into_owned();
+        let mut eviction = Eviction::new(site.runtime);
+        eviction.key(site.cache, &item.key);
+        let call = Call::new(&engine, site.cache, site.policy, false);
+        let put = match call.target(&item.key, &item.tags) {
+            Some(target) => Put::open(&call, target, site.instance).await,
+            None => None,
+        };
+        drop(call);
+        Self { engine, eviction, put }
+    }
+
+    /// The future does not borrow the value, so the value need not be `Sync`.
+    pub(super) fn finish<'a, T, E, K: Fn(&T) -> Option<Duration>>(
+        self,
+        site: Site<'a>,
+        types: &Types<T, E>,
+        value: Option<&T>,
+        keep: K,
+    ) -> impl Future<Output = Result<(), CacheError>> + use<'a, T, E, K> {
+        let Self { engine, eviction, put } = self;
+        let call = Call::new(&engine, site.cache, site.policy, false);
+        let put = put.zip(value).and_then(|(put, value)| put.with(&call, types.format, value, keep));
+        drop(call);
+        async move {
+            let call = Call::new(&engine, site.cache, site.policy, false);
+            if let Some(put) = put
+                && put.store(&call).await
+            {
+                eviction.supersede();
+                return Ok(());
+            }
+            eviction.apply().await
+        }
+    }
+}

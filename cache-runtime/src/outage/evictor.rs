@@ -1,0 +1,226 @@
+//! Applies evictions, and queues those that Redis has not acknowledged until it does.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::address::Address;
+use crate::local::LocalTier;
+use crate::observe::StoreObserver;
+use crate::store::{Op, Store, StoreError};
+use crate::time::Tick;
+
+/// How far back a failover is assumed to lose writes.
+const RECENT: Duration = Duration::from_secs(10);
+const REPLAY_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Doomed {
+    /// An entry or a tag.
+    Key(Address),
+    /// Every key with this prefix.
+    All(Address),
+}
+
+impl Doomed {
+    pub(crate) fn address(&self) -> &Address {
+        let (Self::Key(address) | Self::All(address)) = self;
+        address
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Queued {
+    since: Tick,
+    /// Acknowledged once already, and repeated in case a failover lost it.
+    is_repeat: bool,
+}
+
+#[derive(Default)]
+struct State {
+    queue: HashMap<Doomed, Queued>,
+    recent: VecDeque<(Instant, Doomed)>,
+}
+
+pub(crate) struct Evictor {
+    store: Arc<dyn Store>,
+    local: Arc<LocalTier>,
+    observer: Arc<StoreObserver>,
+    capacity: usize,
+    state: Mutex<State>,
+    /// The queue's length, which every read looks at.
+    queued: AtomicUsize,
+    /// Held by the one task that replays the queue.
+    replayer: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Evictor {
+    pub(crate) fn new(
+        store: Arc<dyn Store>,
+        local: Arc<LocalTier>,
+        observer: Arc<StoreObserver>,
+        capacity: usize,
+    ) -> Self {
+        let (state, queued, replayer) = Default::default();
+        Self { store, local, observer, capacity, state, queued, replayer }
+    }
+
+    #[inline]
+    pub(crate) fn queued(&self) -> usize {
+        self.queued.load(SeqCst)
+    }
+
+    /// Evicts now, and queues what fails. The error is the first failure.
+    pub(crate) async fn evict(self: &Arc<Self>, doomed: &[Doomed]) -> Result<(), (Doomed, StoreError)> {
+        let results = self.send(doomed).await;
+        self.remember(
+            doomed.iter().zip(&results).filter(|(_, result)| result.is_ok()).map(|(doomed, _)| doomed),
+        );
+        let failed =
+            doomed.iter().zip(results).filter_map(|(doomed, result)| Some((doomed.clone(), result.err()?)));
+        let (failed, causes): (Vec<_>, Vec<_>) = failed.unzip();
+        let first = failed.first().cloned().zip(causes.into_iter().next());
+        self.evict_later(failed);
+        first.map_or(Ok(()), Err)
+    }
+
+    /// From now on, this process does not trust these keys until they have been evicted.
+    pub(crate) fn evict_later(self: &Arc<Self>, doomed: Vec<Doomed>) {
+        self.enqueue(&doomed, false);
+        doomed.iter().for_each(|doomed| self.local.void(doomed.address()));
+    }
+
+    /// Notes a put that Redis has acknowledged: a failover that loses it would bring the old value back.
+    pub(crate) fn replaced(&self, doomed: &[Doomed]) {
+        doomed.iter().for_each(|doomed| self.local.void(doomed.address()));
+        self.remember(doomed.iter());
+    }
+
+    pub(crate) fn repeat_recent(self: &Arc<Self>) {
+        let state = self.state.lock();
+        let recent = state.recent.iter().filter(|(at, _)| at.elapsed() < RECENT);
+        let recent: Vec<_> = recent.map(|(_, doomed)| doomed.clone()).collect();
+        drop(state);
+        self.enqueue(&recent, true);
+    }
+
+    /// Applies the queued evictions that touch these addresses, so that they can be trusted.
+    pub(crate) async fn settle(&self, addresses: Vec<Address>) -> Result<(), StoreError> {
+        let touched = {
+            let queue = &self.state.lock().queue;
+            let is_queued = |key: &Doomed| {
+                queue.contains_key(key) || queue.contains_key(&Doomed::All(key.address().prefix()))
+            };
+            addresses.into_iter().map(Doomed::Key).filter(is_queued).collect::<Vec<_>>()
+        };
+        self.send(&touched).await.into_iter().collect()
+    }
+
+    /// Tries the whole queue once.
+    pub(crate) async fn flush(&self) {
+        let queued: Vec<_> = self.state.lock().queue.keys().cloned().collect();
+        self.send(&queued).await;
+    }
+
+    async fn send(&self, doomed: &[Doomed]) -> Vec<Result<(), StoreError>> {
+        let sent = Tick::next();
+        let is_key = |doomed: &&Doomed| matches!(doomed, Doomed::Key(_));
+        let tickets = self
+            .store
+            .run(doomed.iter().filter(is_key).map(|key| Op::evict(key.address().clone())).collect());
+        let clears =
+            doomed.iter().filter(|doomed| !is_key(doomed)).map(|all| self.store.clear(all.address()));
+        let mut clears = join_all(clears.collect::<Vec<_>>()).await.into_iter();
+        let mut keys =
+            tickets.answered().await.into_iter().map(|ticket| ticket.reply().map(drop).map_err(Clone::clone));
+        let results: Vec<_> = doomed
+            .iter()
+            .filter_map(|doomed| if is_key(&doomed) { keys.next() } else { clears.next() })
+            .collect();
+        let applied =
+            || doomed.iter().zip(&results).filter(|(_, result)| result.is_ok()).map(|(doomed, _)| doomed);
+        applied().for_each(|doomed| self.local.void(doomed.address()));
+        if self.queued() > 0 {
+            self.dequeue(applied(), sent);
+        }
+        results
+    }
+
+    fn dequeue<'a>(&self, applied: impl Iterator<Item = &'a Doomed>, sent: Tick) {
+        let mut state = self.state.lock();
+        let mut firsts = Vec::new();
+        for doomed in applied {
+            // One that was queued again since then stands for a later write.
+            if let Some(queued) = state.queue.get(doomed).copied().filter(|queued| queued.since < sent) {
+                state.queue.remove(doomed);
+                firsts.extend(Some(doomed).filter(|_| !queued.is_repeat));
+            }
+        }
+        self.publish_length(&state);
+        drop(state);
+        self.remember(firsts.into_iter());
+    }
+
+    fn remember<'a>(&self, applied: impl Iterator<Item = &'a Doomed>) {
+        let (now, recent) = (Instant::now(), &mut self.state.lock().recent);
+        for doomed in applied {
+            recent.push_back((now, doomed.clone()));
+            // Repeats alone must not fill the queue.
+            while recent.len() > self.capacity / 2
+                || recent.front().is_some_and(|(at, _)| now - *at >= RECENT)
+            {
+                recent.pop_front();
+            }
+        }
+    }
+
+    fn enqueue(self: &Arc<Self>, doomed: &[Doomed], is_repeat: bool) {
+        if doomed.is_empty() {
+            return;
+        }
+        let mut state = self.state.lock();
+        let queued = Queued { since: Tick::next(), is_repeat };
+        for doomed in doomed {
+            let earlier = state.queue.entry(doomed.clone()).or_insert(queued);
+            *earlier = Queued { is_repeat: is_repeat && earlier.is_repeat, ..queued };
+        }
+        if state.queue.len() > self.capacity {
+            let clear = |doomed: &Doomed| {
+                (Doomed::All(doomed.address().prefix()), Queued { is_repeat: false, ..queued })
+            };
+            state.queue = state.queue.keys().map(clear).collect();
+        }
+        self.publish_length(&state);
+        drop(state);
+        self.start_replay();
+    }
+
+    fn publish_length(&self, state: &State) {
+        self.queued.store(state.queue.len(), SeqCst);
+        self.observer.queued_evictions(state.queue.len());
+    }
+
+    fn start_replay(self: &Arc<Self>) {
+        let Ok(turn) = Arc::clone(&self.replayer).try_lock_owned() else { return };
+        let evictor = Arc::clone(self);
+        self.store.spawn(Box::pin(async move {
+            evictor.flush().await;
+            // As the last owner, this task would keep a dropped runtime's thread alive for a whole outage.
+            while evictor.queued() > 0 && Arc::strong_count(&evictor) > 1 {
+                tokio::time::sleep(REPLAY_PAUSE).await;
+                evictor.flush().await;
+            }
+            drop(turn);
+            // Something may have been queued while this task still had the turn.
+            if evictor.queued() > 0 && Arc::strong_count(&evictor) > 1 {
+                evictor.start_replay();
+            }
+        }));
+    }
+}

@@ -1,0 +1,171 @@
+//! A function's options, and what follows from them.
+
+use std::time::Duration;
+
+use crate::entry::{Content, ValueHeader};
+use crate::observe::Outcome;
+use crate::time::{LONGEST, StoreTime};
+
+const DEFAULT_TTL: Duration = Duration::from_secs(10 * 60);
+const LEAST_MAX_HOLD: Duration = Duration::from_secs(15);
+/// Anything shorter would lapse between renewals.
+const LEAST_LEASE: Duration = Duration::from_millis(10);
+
+/// What a caller does when it gives up waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnWaitTimeout {
+    /// Returns an error, and never reaches the database.
+    Fail,
+    /// Runs the body under the origin limit, and stores nothing.
+    Load,
+}
+
+/// What a caller does while Redis is unreachable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnOutage {
+    /// Runs the body under the origin limit.
+    Load,
+    /// Returns the local copy, within `stale_if_error`, or else loads.
+    Stale,
+    /// Returns [`CacheError::Unavailable`](crate::CacheError::Unavailable).
+    Fail,
+}
+
+/// The options that do not depend on a function's types. `docs/attributes.md` explains each.
+#[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
+pub struct Policy {
+    pub wait: Duration,
+    pub lease: Duration,
+    pub max_hold: Option<Duration>,
+    pub load_timeout: Option<Duration>,
+    pub ttl: Option<Duration>,
+    pub jitter: Option<Duration>,
+    pub negative_ttl: Option<Duration>,
+    pub stale_while_revalidate: Option<Duration>,
+    pub stale_if_error: Option<Duration>,
+    pub refresh_ahead: Option<Duration>,
+    pub xfetch: Option<f64>,
+    pub local_ttl: Option<Duration>,
+    pub max_concurrent_loads: Option<u32>,
+    pub max_loads_per_second: Option<u32>,
+    pub on_wait_timeout: OnWaitTimeout,
+    pub on_outage: OnOutage,
+    pub version: u32,
+    pub read_from_replicas: bool,
+}
+
+/// How a stored value stands for one caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Age {
+    Fresh,
+    /// Fresh, but it is time to refresh it.
+    Due,
+    /// Past its TTL, and served while a refresh runs.
+    Stale,
+    Expired,
+}
+
+impl Age {
+    /// The outcome of serving a value of this age, if it may be served.
+    #[inline]
+    pub(crate) fn outcome(self, if_fresh: Outcome) -> Option<Outcome> {
+        match self {
+            Self::Fresh | Self::Due => Some(if_fresh),
+            Self::Stale => Some(Outcome::Stale),
+            Self::Expired => None,
+        }
+    }
+}
+
+#[doc(hidden)]
+impl Policy {
+    pub const DEFAULT: Self = Self {
+        wait: Duration::from_secs(15),
+        lease: Duration::from_secs(1),
+        max_hold: None,
+        load_timeout: None,
+        ttl: None,
+        jitter: None,
+        negative_ttl: None,
+        stale_while_revalidate: None,
+        stale_if_error: None,
+        refresh_ahead: None,
+        xfetch: None,
+        local_ttl: None,
+        max_concurrent_loads: None,
+        max_loads_per_second: None,
+        on_wait_timeout: OnWaitTimeout::Fail,
+        on_outage: OnOutage::Load,
+        version: 0,
+        read_from_replicas: false,
+    };
+
+    pub(crate) fn lease(&self) -> Duration {
+        self.lease.clamp(LEAST_LEASE, LONGEST)
+    }
+
+    pub(crate) fn max_hold(&self) -> Duration {
+        self.max_hold.unwrap_or(self.wait.max(LEAST_MAX_HOLD)).min(LONGEST)
+    }
+
+    /// How long a key must live for a load that starts now to be stored.
+    pub(crate) fn load_span(&self) -> Duration {
+        self.max_hold() + 2 * self.lease()
+    }
+
+    /// How long an entry is of use past its TTL.
+    pub(crate) fn grace(&self) -> Duration {
+        self.stale_while_revalidate.max(self.stale_if_error).unwrap_or_default().min(LONGEST)
+    }
+
+    /// How long a new entry is fresh, or `None` if it is not to be stored. `chosen` comes from
+    /// `unless` and `ttl_from`.
+    pub(crate) fn lifetime(&self, content: Content, chosen: Option<Duration>) -> Option<Duration> {
+        let nominal = self.ttl.or(chosen).unwrap_or(DEFAULT_TTL).min(LONGEST);
+        let longest = match content {
+            Content::Value(_) => nominal,
+            Content::None | Content::NotFound => self.negative_ttl?.min(LONGEST),
+        };
+        let life =
+            Some(chosen.map_or(longest, |chosen| chosen.min(longest))).filter(|life| !life.is_zero())?;
+        // A share and not a length, so that a jitter meant for `ttl` does not swallow a shorter life.
+        let jitter = self.jitter.map_or(0.1, |jitter| jitter.div_duration_f64(nominal.max(life)).min(1.0));
+        Some(life.mul_f64(1.0 - jitter * fastrand::f64()).max(Duration::from_millis(1)))
+    }
+
+    #[inline]
+    pub(crate) fn age(&self, header: &ValueHeader, now: StoreTime) -> Age {
+        if now < header.expires {
+            let early = self.refresh_lead(header, || -fastrand::f64().ln());
+            if early.is_some_and(|early| now.plus(early) >= header.expires) { Age::Due } else { Age::Fresh }
+        } else if now < header.expires.plus(self.stale_while_revalidate.unwrap_or_default()) {
+            Age::Stale
+        } else {
+            Age::Expired
+        }
+    }
+
+    /// Until when a caller may go without looking at Redis and still start no refresh late.
+    pub(crate) fn quiet_until(&self, header: &ValueHeader) -> StoreTime {
+        // XFetch draws more than 10 once in 22,000 calls.
+        header.expires.minus(self.refresh_lead(header, || 10.0).unwrap_or_default())
+    }
+
+    /// How long before expiry a refresh starts. `draw` gives XFetch's `-ln(random)`.
+    #[inline]
+    fn refresh_lead(&self, header: &ValueHeader, draw: impl FnOnce() -> f64) -> Option<Duration> {
+        let ahead = self.refresh_ahead.map(|window| {
+            // Drawn from the entry, so that every process agrees and traffic does not move it. The
+            // end of the window is left for the load itself.
+            let window = window.min(LONGEST);
+            let point = header.epoch.map_or(0.0, |epoch| epoch.nonce as f64 / u64::MAX as f64);
+            window.mul_f64(0.5 + point / 2.0).max(2 * header.load_time).min(window)
+        });
+        let xfetch = self.xfetch.map(|beta| {
+            let seconds = header.load_time.as_secs_f64() * beta * draw();
+            Duration::try_from_secs_f64(seconds.min(LONGEST.as_secs_f64())).unwrap_or_default()
+        });
+        ahead.max(xfetch)
+    }
+}

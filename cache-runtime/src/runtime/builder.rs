@@ -1,0 +1,148 @@
+//! Makes a runtime from settings.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::CacheRuntime;
+use crate::engine::Engine;
+use crate::error::ConnectError;
+use crate::observe::StoreObserver;
+use crate::settings::Settings;
+use crate::store::MemoryStore;
+use crate::store::redis::{Certificates, RedisStore, Servers};
+
+/// Configures a [`CacheRuntime`]. [`Settings`] has the defaults.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Builder {
+    settings: Settings,
+    deadpool: Option<deadpool_redis::Config>,
+    certificates: Certificates,
+}
+
+impl Builder {
+    /// Replaces all settings, so call it before the methods that change one.
+    pub fn settings(self, settings: Settings) -> Self {
+        Self { settings, ..self }
+    }
+
+    fn set(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(&mut self.settings);
+        self
+    }
+
+    /// Where Redis is. `rediss` in place of `redis` turns on TLS, with the `tls` feature.
+    ///
+    /// | Form | Feature |
+    /// |---|---|
+    /// | `redis://[user:password@]host[:port][/db]` | |
+    /// | `redis+unix:///path[?db=N&user=U&pass=P]` | |
+    /// | `redis+cluster://[user:password@]host:port,host:port` | `cluster` |
+    /// | `redis+sentinel://[user:password@]host:port,host:port/service[/db][?sentinel_username=U&sentinel_password=P]` | `sentinel` |
+    pub fn url(self, url: impl Into<String>) -> Self {
+        self.set(|settings| settings.url = Some(url.into()))
+    }
+
+    /// Takes the server and login from a deadpool config, in place of a URL. Its pool settings are not
+    /// used: the runtime pipelines all calls through a few connections.
+    pub fn deadpool(self, config: deadpool_redis::Config) -> Self {
+        Self { deadpool: Some(config), ..self }
+    }
+
+    /// Adds a replica of a single server, for `read_from_replicas`. Sentinel and Cluster name their own.
+    pub fn replica_url(self, url: impl Into<String>) -> Self {
+        self.set(|settings| settings.replica_urls.push(url.into()))
+    }
+
+    /// The start of every key. Runtimes with different namespaces do not affect each other.
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        self.set(|settings| settings.namespace = namespace.into())
+    }
+
+    /// The deadline of each Redis call.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.set(|settings| settings.timeout = timeout)
+    }
+
+    /// How many bodies may run at once without the lock, as in an outage.
+    pub fn origin_limit(self, limit: usize) -> Self {
+        self.set(|settings| settings.origin_limit = limit)
+    }
+
+    /// A value that encodes to more than this is returned and not stored.
+    pub fn max_value_bytes(self, bytes: usize) -> Self {
+        self.set(|settings| settings.max_value_bytes = bytes)
+    }
+
+    /// The size of the local tier.
+    pub fn max_local_bytes(self, bytes: usize) -> Self {
+        self.set(|settings| settings.max_local_bytes = bytes)
+    }
+
+    /// Trusts these certificates, in PEM, in place of the system's.
+    #[cfg(feature = "tls")]
+    pub fn root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.certificates.roots = Some(pem.into());
+        self
+    }
+
+    /// Logs in with this certificate chain and private key, in PEM.
+    #[cfg(feature = "tls")]
+    pub fn client_certificate(mut self, chain_pem: impl Into<Vec<u8>>, key_pem: impl Into<Vec<u8>>) -> Self {
+        self.certificates.client = Some((chain_pem.into(), key_pem.into()));
+        self
+    }
+
+    /// Connects, and checks that the user may do all that the runtime needs.
+    ///
+    /// # Errors
+    /// On a bad setting, URL, password or permission, or if no server answers.
+    pub async fn connect(self) -> Result<CacheRuntime, ConnectError> {
+        let (runtime, store) = self.start()?;
+        store.ready().await.map_err(|cause| ConnectError::new(format_args!("cannot use Redis: {cause}")))?;
+        Ok(runtime)
+    }
+
+    /// Returns at once and connects in the background, for a service that must start while Redis is
+    /// down. Until Redis answers, calls behave as in an outage.
+    ///
+    /// # Errors
+    /// On a bad setting or URL.
+    pub fn connect_lazy(self) -> Result<CacheRuntime, ConnectError> {
+        Ok(self.start()?.0)
+    }
+
+    /// [`CacheRuntime::in_memory`] with these settings. The URL is not used.
+    ///
+    /// # Errors
+    /// On a bad setting.
+    pub fn in_memory(self) -> Result<CacheRuntime, ConnectError> {
+        self.settings.validate()?;
+        Ok(CacheRuntime::on(Arc::new(MemoryStore::new()), self.settings))
+    }
+
+    pub(crate) fn start(self) -> Result<(CacheRuntime, Arc<RedisStore>), ConnectError> {
+        let Self { settings, deadpool, certificates } = self;
+        settings.validate()?;
+        let servers = match (&settings.url, deadpool) {
+            (Some(url), None) => Servers::parse(url, &settings.replica_urls, &certificates)?,
+            (None, Some(config)) => Servers::from_deadpool(config, &settings.replica_urls, &certificates)?,
+            (None, None) => return Err(ConnectError::new("no Redis URL is set")),
+            (Some(_), Some(_)) => return Err(ConnectError::new("set a URL or a deadpool config, not both")),
+        };
+        let observer = Arc::<StoreObserver>::default();
+        let store = RedisStore::start(servers, &settings.namespace, settings.timeout, Arc::clone(&observer))
+            .map_err(|error| {
+                ConnectError::new(format_args!("cannot start the background thread: {error}"))
+            })?;
+        let store = Arc::new(store);
+        Ok((CacheRuntime(Engine::start(store.clone(), settings, observer, true)), store))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,107 @@
+//! The handle that users hold.
+
+pub(crate) mod ambient;
+mod builder;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use self::ambient::ThreadGuard;
+pub use self::builder::Builder;
+use crate::engine::Engine;
+use crate::error::ConnectError;
+use crate::observe::RedisStats;
+use crate::settings::Settings;
+use crate::store::{MemoryStore, Store};
+
+/// The connections and the state behind every annotated function.
+///
+/// It is cheap to clone, and any tokio runtime can use it, also after the one that made it is gone.
+/// Its connections close when the last clone is dropped.
+#[derive(Clone)]
+pub struct CacheRuntime(pub(crate) Arc<Engine>);
+
+impl CacheRuntime {
+    /// Connects with the default settings. [`Builder::url`] has the forms of `url`.
+    ///
+    /// # Errors
+    /// On a bad URL, password or permission, or if no server answers.
+    pub async fn connect(url: impl Into<String>) -> Result<Self, ConnectError> {
+        Self::builder().url(url).connect().await
+    }
+
+    /// For other settings.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// The same behaviour within one process and with no Redis, for tests and first runs. It follows
+    /// tokio's clock, so a test can pause time. Only TTLs bound its size.
+    pub fn in_memory() -> Self {
+        Self::on(Arc::new(MemoryStore::new()), Settings::default())
+    }
+
+    /// Caches nothing: every body just runs. Locks still hold within the process.
+    pub fn disabled() -> Self {
+        Self(Engine::start(Arc::new(MemoryStore::new()), Settings::default(), Arc::default(), false))
+    }
+
+    pub(crate) fn on(store: Arc<dyn Store>, settings: Settings) -> Self {
+        Self(Engine::start(store, settings, Arc::default(), true))
+    }
+
+    /// The state of the link to Redis. It asks nothing of Redis.
+    pub fn health(&self) -> Health {
+        let engine = &self.0;
+        Health {
+            unreachable: engine.store.unreachable(),
+            subscribed: engine.local.is_listening(),
+            queued_evictions: engine.evictor.queued(),
+            keys_in_flight: engine.flights.len(),
+            running_bodies: engine.keeper.len(),
+            local_bytes: engine.local.bytes(),
+        }
+    }
+
+    /// Round trips to Redis and their latency. [`Cache::stats`](crate::Cache::stats) has each cache's figures.
+    pub fn stats(&self) -> RedisStats {
+        self.0.observer.stats()
+    }
+
+    /// Releases this process's locks and flushes its queued evictions. Afterwards misses behave as in
+    /// an outage, while hits and evictions still work.
+    pub async fn shutdown(&self) {
+        self.0.shut_down().await;
+    }
+}
+
+impl fmt::Debug for CacheRuntime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheRuntime").field("settings", &self.0.settings).finish_non_exhaustive()
+    }
+}
+
+/// A snapshot from [`CacheRuntime::health`].
+#[derive(Clone, Debug, serde::Serialize)]
+#[non_exhaustive]
+pub struct Health {
+    /// The primaries whose circuit breaker is open.
+    pub unreachable: Vec<String>,
+    /// Whether notices arrive. While they do not, the local tier is bypassed and waiters poll.
+    pub subscribed: bool,
+    /// Evictions that Redis has yet to acknowledge.
+    pub queued_evictions: usize,
+    /// Keys that callers in this process are loading or waiting for.
+    pub keys_in_flight: usize,
+    /// Loads and lock holders in this process.
+    pub running_bodies: usize,
+    /// The local tier's estimate of its size.
+    pub local_bytes: u64,
+}
+
+impl Health {
+    /// Whether every primary answers, notices arrive and no eviction is queued.
+    pub fn is_healthy(&self) -> bool {
+        self.unreachable.is_empty() && self.subscribed && self.queued_evictions == 0
+    }
+}

@@ -1,0 +1,182 @@
+//! Settings that come from a configuration file or the environment.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+
+use crate::address::{NAME_RULE, is_name};
+use crate::error::ConnectError;
+use crate::policy::Policy;
+
+const MIB: usize = 1024 * 1024;
+
+/// Everything about a runtime that can be configured, for
+/// [`Builder::settings`](crate::Builder::settings). Durations are text such as `500ms` or `1h30m`.
+///
+/// ```
+/// let settings: cache_runtime::Settings = serde_json::from_str(
+///     r#"{ "url": "redis://127.0.0.1/", "caches": { "books": { "ttl": "1h", "max_concurrent_loads": 8 } } }"#,
+/// )?;
+/// let builder = cache_runtime::CacheRuntime::builder().settings(settings);
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Where Redis is. See [`Builder::url`](crate::Builder::url).
+    pub url: Option<String>,
+    /// The replicas of a single server, for `read_from_replicas`.
+    pub replica_urls: Vec<String>,
+    /// The start of every key. Default: `cache`.
+    pub namespace: String,
+    /// The deadline of each Redis call. Default: 500 ms.
+    #[serde(deserialize_with = "timeout")]
+    pub timeout: Duration,
+    /// How many bodies may run at once without the lock, as in an outage. Default: 32.
+    pub origin_limit: usize,
+    /// A value that encodes to more than this is returned and not stored. Default: 64 MiB.
+    pub max_value_bytes: usize,
+    /// The size of the local tier. Default: 64 MiB.
+    pub max_local_bytes: usize,
+    /// How many failed evictions wait for Redis before they turn into clears. Default: 10,000.
+    pub max_queued_evictions: usize,
+    /// Overrides by cache name.
+    pub caches: BTreeMap<String, CacheSettings>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            url: None,
+            replica_urls: Vec::new(),
+            namespace: "cache".to_owned(),
+            timeout: Duration::from_millis(500),
+            origin_limit: 32,
+            max_value_bytes: 64 * MIB,
+            max_local_bytes: 64 * MIB,
+            max_queued_evictions: 10_000,
+            caches: BTreeMap::new(),
+        }
+    }
+}
+
+/// Leaves the URLs out, because they may hold passwords.
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settings")
+            .field("namespace", &self.namespace)
+            .field("timeout", &self.timeout)
+            .field("origin_limit", &self.origin_limit)
+            .field("max_value_bytes", &self.max_value_bytes)
+            .field("max_local_bytes", &self.max_local_bytes)
+            .field("max_queued_evictions", &self.max_queued_evictions)
+            .field("caches", &self.caches)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Settings {
+    pub(crate) fn validate(&self) -> Result<(), ConnectError> {
+        let check = |holds: bool, name: &str, rule: &str| {
+            let error = || ConnectError::new(format_args!("bad setting `{}`: {rule}", name.escape_debug()));
+            holds.then_some(()).ok_or_else(error)
+        };
+        let timeouts = Duration::from_millis(1)..=Duration::from_secs(3600);
+        check(is_name(&self.namespace), "namespace", NAME_RULE)?;
+        check(timeouts.contains(&self.timeout), "timeout", "it must be from 1ms to 1h")?;
+        check(
+            (1..=1_000_000).contains(&self.origin_limit),
+            "origin_limit",
+            "it must be from 1 to 1,000,000",
+        )?;
+        check(
+            (1..=256 * MIB).contains(&self.max_value_bytes),
+            "max_value_bytes",
+            "it must be from 1 to 256 MiB",
+        )?;
+        for (name, cache) in &self.caches {
+            check(is_name(name), &format!("caches.{name}"), NAME_RULE)?;
+            for (field, duration) in
+                [("lease", cache.lease), ("max_hold", cache.max_hold), ("load_timeout", cache.load_timeout)]
+            {
+                check(
+                    duration != Some(Duration::ZERO),
+                    &format!("caches.{name}.{field}"),
+                    "it cannot be zero",
+                )?;
+            }
+            for (field, part) in [("jitter", cache.jitter), ("refresh_ahead", cache.refresh_ahead)] {
+                let fits = part.zip(cache.ttl).is_none_or(|(part, ttl)| part <= ttl);
+                check(fits, &format!("caches.{name}.{field}"), "it cannot be longer than `ttl`")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn duration<'de, D: Deserializer<'de>>(field: &str, deserializer: D) -> Result<Duration, D::Error> {
+    let bad = |cause: &dyn fmt::Display| {
+        D::Error::custom(format_args!("`{field}` needs a duration such as \"500ms\" or \"1h30m\": {cause}"))
+    };
+    let text = String::deserialize(deserializer).map_err(|error| bad(&error))?;
+    humantime::parse_duration(text.trim()).map_err(|error| bad(&format_args!("{text:?}: {error}")))
+}
+
+fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    duration("timeout", deserializer)
+}
+
+/// Declares each overridable option once: its field, its parser, which names it in errors, and its effect.
+macro_rules! cache_settings {
+    (durations { $($duration:ident: $parser:literal),* } limits { $($limit:ident),* }) => {
+        /// Overrides the options of the same names for every function of one cache.
+        ///
+        /// `local_ttl` changes only functions that have it, and `load_timeout` only those that can
+        /// return a [`CacheError`](crate::CacheError). A function with no refresh option of its own
+        /// refreshes inline. A zero turns a stale window, `refresh_ahead`, `negative_ttl` or `local_ttl` off.
+        #[derive(Clone, Debug, Default, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        #[non_exhaustive]
+        pub struct CacheSettings {
+            $(
+                #[doc = concat!("Overrides `", stringify!($duration), "`.")]
+                #[serde(deserialize_with = $parser)]
+                pub $duration: Option<Duration>,
+            )*
+            $(
+                #[doc = concat!("Overrides `", stringify!($limit), "`.")]
+                pub $limit: Option<NonZeroU32>,
+            )*
+        }
+
+        $(
+            fn $duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+                duration(stringify!($duration), deserializer).map(Some)
+            }
+        )*
+
+        impl CacheSettings {
+            #[allow(clippy::useless_conversion, reason = "only some of the policy's fields are options")]
+            pub(crate) fn applied_to(&self, mut policy: Policy) -> Policy {
+                $(policy.$duration = self.$duration.map_or(policy.$duration, Into::into);)*
+                $(policy.$limit = self.$limit.map(NonZeroU32::get).or(policy.$limit);)*
+                policy
+            }
+        }
+    };
+}
+
+cache_settings! {
+    durations {
+        wait: "wait", lease: "lease", max_hold: "max_hold", load_timeout: "load_timeout",
+        ttl: "ttl", jitter: "jitter", negative_ttl: "negative_ttl", local_ttl: "local_ttl",
+        stale_while_revalidate: "stale_while_revalidate", stale_if_error: "stale_if_error",
+        refresh_ahead: "refresh_ahead"
+    }
+    limits { max_concurrent_loads, max_loads_per_second }
+}

@@ -1,0 +1,78 @@
+//! Where entries live. The flow is written over [`Store`]; Redis and memory implement it.
+
+#[cfg(test)]
+mod contract;
+mod memory;
+mod op;
+pub(crate) mod redis;
+mod ticket;
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use tokio::time::Instant;
+
+pub(crate) use self::memory::MemoryStore;
+pub(crate) use self::op::{Action, Claimed, Ending, Intent, Op, Status};
+pub(crate) use self::ticket::{Batch, Ticket, Tickets};
+use crate::address::Address;
+
+pub(crate) trait Store: Send + Sync {
+    /// Starts to read each address. A missing key reads as no bytes.
+    fn read(&self, addresses: &mut dyn Iterator<Item = &Address>, source: Source) -> Tickets;
+
+    /// Starts each operation. Each is atomic, may run twice, and may not run if its ticket is dropped.
+    fn run(&self, ops: Vec<Op>) -> Tickets;
+
+    /// Deletes every key that has this prefix, then announces the prefix as changed.
+    fn clear<'a>(&'a self, prefix: &'a Address) -> BoxFuture<'a, Result<(), StoreError>>;
+
+    /// Starts to send notices to the listener.
+    fn listen(&self, listener: Listener);
+
+    /// Runs housekeeping where no caller's work can hold it up.
+    fn spawn(&self, task: BoxFuture<'static, ()>);
+
+    /// The primaries whose circuit breaker is open.
+    fn unreachable(&self) -> Vec<String>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    Primary,
+    /// A replica if one is reachable, else the primary.
+    Replica,
+}
+
+pub(crate) type Listener = Arc<dyn Fn(Notice<'_>) + Send + Sync>;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Notice<'a> {
+    /// A lock that someone waits for was given up.
+    Unlocked(&'a Address),
+    /// An entry or a tag was evicted or replaced, or this prefix was cleared.
+    Changed(&'a Address),
+    /// Notices arrive from now on. Earlier ones may have been missed.
+    Subscribed,
+    /// Notices can be relied on until then.
+    HeardUntil(Instant),
+    /// The store may have lost its latest writes.
+    Disrupted,
+}
+
+/// Why the store did not do what was asked. Holds no key and no password.
+#[derive(Clone, Debug)]
+pub(crate) struct StoreError(Arc<str>);
+
+impl StoreError {
+    pub(crate) fn new(cause: impl fmt::Display) -> Self {
+        Self(cause.to_string().into())
+    }
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,128 @@
+//! The protocol's operations, and what their replies mean.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::address::Address;
+use crate::entry::{Epoch, LOCK_LEN, LockState, Token, ValueId};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Op {
+    pub address: Address,
+    /// The lock's owner, and the nonce of any epoch that the operation opens.
+    pub token: Token,
+    /// How long the key must live from now on.
+    pub keep: Duration,
+    pub action: Action,
+}
+
+impl Op {
+    pub(crate) fn evict(address: Address) -> Self {
+        Self { address, token: Token(0), keep: Duration::ZERO, action: Action::Evict }
+    }
+
+    pub(crate) fn delete(address: Address) -> Self {
+        Self { action: Action::Delete, ..Self::evict(address) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Action {
+    /// Takes the lock and checks again, in one step. Replies with a [`Claimed`].
+    Claim { lease: Duration, intent: Intent, rejected: ValueId },
+    /// For the owner only. Replies with a [`Status`].
+    Renew { lease: Duration },
+    /// For the owner only. Replies with a [`Status`].
+    Release(Ending),
+    /// Writes a sealed entry if its epoch is still open, and unlocks. Replies with a [`Status`].
+    /// A put is announced even if it replaces nothing, because local copies may outlive a key.
+    Store { entry: Bytes, is_put: bool },
+    /// Opens a new epoch, which voids any load in flight. Replies with the lock section.
+    Open,
+    /// Gives a tag a generation if it has none. Replies with the start of its entry.
+    Tag,
+    /// Deletes the key and announces it.
+    Evict,
+    /// Deletes the key in silence, for a clear, which announces all its keys at once.
+    Delete,
+}
+
+/// Why a lock is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Intent {
+    /// To fill a miss: any value but the rejected one will do instead.
+    Load,
+    /// As `Load`, but nobody waits, and a failed refresh's back-off is respected.
+    Refresh,
+    /// To load whatever value there is.
+    Reload,
+    /// For the lock alone. Each grant opens an epoch.
+    Exclusive,
+}
+
+/// How a lock's holder ended without storing a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// It was cancelled. The epoch stays open for whoever takes over.
+    Abandoned,
+    /// Its body failed. Any old value stays, and refreshes pause.
+    Failed { back_off: Duration },
+    /// Its result is not to be stored, so any old value is out of date and goes.
+    Unstored,
+    /// It held the lock alone. The key stays, so that the next fencing token is greater.
+    Unlocked,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Claimed {
+    /// The reply is an entry with a value.
+    Value,
+    /// Someone else has the lock.
+    Held(LockState),
+    Granted {
+        epoch: Epoch,
+        failures: u8,
+    },
+}
+
+impl Claimed {
+    pub(crate) fn read(reply: &[u8], token: Token) -> Self {
+        match LockState::read(reply).filter(|_| reply.len() == LOCK_LEN) {
+            Some(LockState { owner, epoch: Some(epoch), failures, .. }) if owner == Some(token) => {
+                Self::Granted { epoch, failures }
+            }
+            Some(lock) => Self::Held(lock),
+            None => Self::Value,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Status {
+    /// Not the owner, or not the open epoch.
+    Refused,
+    Done,
+    /// Done, and waiters in other processes were told.
+    Woke,
+    /// Done, an older value is gone, and everyone was told.
+    Changed,
+}
+
+impl Status {
+    pub(crate) fn read(reply: &[u8]) -> Self {
+        [Self::Done, Self::Woke, Self::Changed]
+            .into_iter()
+            .find(|status| status.bytes() == reply)
+            .unwrap_or(Self::Refused)
+    }
+
+    pub(crate) fn bytes(self) -> &'static [u8] {
+        match self {
+            Self::Refused => b"r",
+            Self::Done => b"d",
+            Self::Woke => b"w",
+            Self::Changed => b"c",
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Remembers which keys hold large values, so that reading them holds up nothing small.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use bytes::Bytes;
+
+use super::lane::Requests;
+use super::node::Traffic;
+use crate::address::Address;
+use crate::entry::HEADER_LEN;
+use crate::store::{Action, Op, StoreError};
+
+const LARGE_BYTES: usize = 32 * 1024;
+const SLOTS: usize = 16 * 1024;
+
+/// A hint of fixed size: a key that is forgotten, or mistaken for another, only takes the other lane.
+#[derive(Default)]
+pub(super) struct LargeKeys(OnceLock<Box<[AtomicU32]>>);
+
+fn place(address: &Address) -> (usize, u32) {
+    (address.fingerprint() as usize % SLOTS, (address.fingerprint() >> 32) as u32 | 1)
+}
+
+impl LargeKeys {
+    #[inline]
+    pub(super) fn for_read(&self, address: &Address) -> Traffic {
+        let (slot, mark) = place(address);
+        match self.0.get() {
+            Some(marks) if marks[slot].load(Relaxed) == mark => Traffic::Large,
+            _ => Traffic::Small,
+        }
+    }
+
+    pub(super) fn for_op(&self, op: &Op) -> Traffic {
+        match &op.action {
+            Action::Claim { .. } => self.for_read(&op.address),
+            Action::Store { entry, .. } => {
+                self.note(&op.address, entry.len());
+                self.for_read(&op.address)
+            }
+            _ => Traffic::Small,
+        }
+    }
+
+    pub(super) fn learn(&self, requests: &Requests, replies: &[Result<Bytes, StoreError>]) {
+        for (index, reply) in replies.iter().enumerate() {
+            match (reply, requests) {
+                (Ok(entry), _) if entry.len() < HEADER_LEN => {}
+                (Ok(entry), Requests::Reads(reads)) => self.note(&reads[index], entry.len()),
+                (Ok(entry), Requests::Ops(ops)) => self.note(&ops[index].address, entry.len()),
+                (Err(_), _) => {}
+            }
+        }
+    }
+
+    /// A value too large to arrive within the timeout would otherwise never be known as large.
+    pub(super) fn suspect(&self, requests: &Requests) {
+        if let Requests::Reads(reads) = requests {
+            reads.iter().for_each(|address| self.note(address, LARGE_BYTES));
+        }
+    }
+
+    fn note(&self, address: &Address, bytes: usize) {
+        let (slot, mark) = place(address);
+        let is_large = bytes >= LARGE_BYTES;
+        if is_large != (self.for_read(address) == Traffic::Large) {
+            let marks = self.0.get_or_init(|| (0..SLOTS).map(|_| AtomicU32::new(0)).collect());
+            marks[slot].store(if is_large { mark } else { 0 }, Relaxed);
+        }
+    }
+}

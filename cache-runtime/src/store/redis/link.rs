@@ -1,0 +1,126 @@
+//! One long-lived connection, shared by many requests and replaced when it fails.
+
+use std::fmt;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deadpool_redis::{Connection, Manager, Pool, PoolError};
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, ConnectionInfo, Pipeline, RedisError, ServerError, Value};
+use tokio::sync::Mutex;
+
+/// Connecting takes several round trips, so it may take this many timeouts.
+pub(super) const CONNECT_PATIENCE: u32 = 4;
+
+/// Replies that say the server cannot serve us now. A new connection may reach one that can.
+const UNFIT: [&str; 6] = ["READONLY", "LOADING", "BUSY", "MASTERDOWN", "CLUSTERDOWN", "NOAUTH"];
+
+#[derive(Clone, Debug)]
+pub(super) enum LinkError {
+    Timeout,
+    Failed(String),
+}
+
+impl fmt::Display for LinkError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Timeout => "no reply in time",
+            Self::Failed(cause) => cause,
+        })
+    }
+}
+
+impl From<RedisError> for LinkError {
+    fn from(error: RedisError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+pub(super) fn describe(error: &ServerError) -> String {
+    format!("{} {}", error.code(), error.details().unwrap_or_default())
+}
+
+/// The connection's task runs on the executor that first sends, so a link serves one executor.
+pub(super) struct Link {
+    pool: Pool,
+    /// Sent first on each new connection.
+    greeting: Option<&'static str>,
+    timeout: Duration,
+    held: Mutex<Option<Arc<Held>>>,
+}
+
+/// A checkout costs a round trip, so the pool's connection is kept until it fails.
+struct Held(MultiplexedConnection);
+
+impl Link {
+    pub(super) fn new(info: &ConnectionInfo, greeting: Option<&'static str>, timeout: Duration) -> Self {
+        let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+        let manager = Manager::new_with_config(info.clone(), config).expect("the address is parsed already");
+        let pool = Pool::builder(manager).max_size(1).build().expect("a pool with no timeouts always builds");
+        Self { pool, greeting, timeout, held: Mutex::default() }
+    }
+
+    /// One reply for each command, within `patience` timeouts.
+    pub(super) async fn send(&self, commands: &Pipeline, patience: u32) -> Result<Vec<Value>, LinkError> {
+        match self.attempt(commands, patience).await {
+            // The server may have closed an idle connection, restarted, or handed its address on.
+            Err(LinkError::Failed(_)) => self.attempt(commands, patience).await,
+            result => result,
+        }
+    }
+
+    async fn attempt(&self, commands: &Pipeline, patience: u32) -> Result<Vec<Value>, LinkError> {
+        let held = match self.held.try_lock().ok().and_then(|held| held.clone()) {
+            Some(held) => held,
+            None => Box::pin(within(self.timeout * CONNECT_PATIENCE, self.connect())).await?,
+        };
+        let mut connection = held.0.clone();
+        let exchange = async {
+            let replies = connection.send_packed_commands(commands, 0, commands.len()).await?;
+            let unfit = replies.iter().find_map(|reply| match reply {
+                Value::ServerError(error) if UNFIT.contains(&error.code()) => Some(describe(error)),
+                _ => None,
+            });
+            unfit.map_or(Ok(replies), |cause| Err(LinkError::Failed(cause)))
+        };
+        let result = within(self.timeout * patience, exchange).await;
+        // While the lock is taken, someone is making the replacement already.
+        if result.is_err()
+            && let Ok(mut current) = self.held.try_lock()
+        {
+            current.take_if(|current| Arc::ptr_eq(current, &held));
+        }
+        result
+    }
+
+    async fn connect(&self) -> Result<Arc<Held>, LinkError> {
+        let mut current = self.held.lock().await;
+        if let Some(held) = &*current {
+            return Ok(Arc::clone(held));
+        }
+        let mut connection = Connection::take(self.pool.get().await.map_err(|error| match error {
+            PoolError::Backend(error) => LinkError::from(error),
+            error => LinkError::Failed(error.to_string()),
+        })?);
+        if let Some(greeting) = self.greeting {
+            redis::cmd(greeting).exec_async(&mut connection).await?;
+        }
+        Ok(Arc::clone(current.insert(Arc::new(Held(connection)))))
+    }
+}
+
+/// A timeout that is counted in steps, so that a stall of our own thread is not blamed on the server.
+pub(super) async fn within<T>(
+    limit: Duration,
+    future: impl Future<Output = Result<T, LinkError>>,
+) -> Result<T, LinkError> {
+    const STEPS: u32 = 8;
+    let mut future = pin!(future);
+    for _ in 0..STEPS {
+        if let Ok(result) = tokio::time::timeout(limit / STEPS, &mut future).await {
+            return result;
+        }
+    }
+    Err(LinkError::Timeout)
+}

@@ -1,0 +1,170 @@
+//! The store on Redis: one server, Sentinel or Cluster.
+//!
+//! A request passes from the `router`, which picks a `node`, into that node's `lane`, where it merges
+//! with others. An `exchange` then sends the lot over a `link`.
+
+mod clock;
+mod discovery;
+mod exchange;
+mod lane;
+mod large;
+mod link;
+mod node;
+mod preflight;
+mod router;
+mod scan;
+mod script;
+mod servers;
+mod subscription;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, oneshot, watch};
+
+use self::exchange::Courier;
+use self::lane::Queue;
+use self::large::LargeKeys;
+use self::node::{Common, Traffic};
+use self::router::Router;
+pub(crate) use self::servers::{Certificates, Servers};
+use super::{Listener, Op, Source, Store, StoreError, Ticket, Tickets};
+use crate::address::Address;
+use crate::observe::StoreObserver;
+
+pub(crate) struct RedisStore {
+    router: Arc<Router>,
+    large: Arc<LargeKeys>,
+    subscription: watch::Sender<subscription::State>,
+    /// Dropping it ends the background thread and all that runs there.
+    _stop: oneshot::Sender<()>,
+}
+
+fn no_primary() -> StoreError {
+    StoreError::new("no sentinel has named the primary yet")
+}
+
+/// Renewals and notices get a thread of their own, so that a body that blocks cannot delay them.
+fn start_background() -> std::io::Result<(Handle, oneshot::Sender<()>)> {
+    let (stop, stopped) = oneshot::channel();
+    let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = executor.handle().clone();
+    std::thread::Builder::new().name("cache-runtime".into()).spawn(move || executor.block_on(stopped))?;
+    Ok((handle, stop))
+}
+
+impl RedisStore {
+    pub(crate) fn start(
+        servers: Servers,
+        namespace: &str,
+        timeout: Duration,
+        observer: Arc<StoreObserver>,
+    ) -> std::io::Result<Self> {
+        let (background, stop) = start_background()?;
+        let common = Common {
+            timeout,
+            // Pub/sub ignores the database number, so the name has to tell databases apart.
+            channel: format!("{namespace}:notices:{}", servers.database()),
+            probe_key: format!("{namespace}:#probe"),
+            clustered: matches!(servers, Servers::Cluster { .. }),
+            observer,
+            background,
+            listener: OnceLock::new(),
+            topology_in_doubt: Notify::new(),
+        };
+        let router = Router::start(servers, Arc::new(common));
+        Ok(Self { router, large: Arc::default(), subscription: watch::Sender::new(None), _stop: stop })
+    }
+
+    /// Waits until the store is fit for use. Call [`Store::listen`] first.
+    pub(crate) async fn ready(&self) -> Result<(), StoreError> {
+        self.router.refresh().await?;
+        preflight::check(&self.router).await?;
+        let mut subscription = self.subscription.subscribe();
+        let attempt =
+            async { Ok(subscription.wait_for(Option::is_some).await.ok().and_then(|state| state.clone())) };
+        let attempt = link::within(self.router.common.timeout * 2 * link::CONNECT_PATIENCE, attempt).await;
+        attempt
+            .ok()
+            .flatten()
+            .unwrap_or_else(|| Err(StoreError::new("the subscription got no reply in time")))
+    }
+
+    /// Queues each request for its server. Neighbours with one destination go in under one lock.
+    #[inline]
+    fn submit<R>(
+        &self,
+        requests: impl Iterator<Item = R>,
+        source: Source,
+        describe: impl Fn(&R) -> (&Address, Traffic),
+        add: impl Fn(&mut Queue, R) -> Ticket,
+    ) -> Tickets {
+        let map = self.router.map.load();
+        let mut routed = requests.map(|request| {
+            let (address, traffic) = describe(&request);
+            (map.node_for(address.bytes(), source), traffic, request)
+        });
+        let mut tickets = Tickets::default();
+        let mut next = routed.next();
+        while let Some((node, traffic, request)) = next.take() {
+            let Some(node) = node else {
+                tickets.0.push(Ticket::failed(no_primary()));
+                next = routed.next();
+                continue;
+            };
+            let courier = |link| {
+                let (router, large) = (Arc::downgrade(&self.router), Arc::clone(&self.large));
+                let courier = Arc::new(Courier { router, node: Arc::downgrade(node), large, link, traffic });
+                move |draft| Arc::clone(&courier).deliver(draft)
+            };
+            node.push(traffic, courier, |queue| {
+                tickets.0.push(add(queue, request));
+                for (other, other_traffic, request) in routed.by_ref() {
+                    if other_traffic != traffic || !other.is_some_and(|other| Arc::ptr_eq(other, node)) {
+                        next = Some((other, other_traffic, request));
+                        break;
+                    }
+                    tickets.0.push(add(queue, request));
+                }
+            });
+        }
+        tickets
+    }
+}
+
+impl Store for RedisStore {
+    fn read(&self, addresses: &mut dyn Iterator<Item = &Address>, source: Source) -> Tickets {
+        self.submit(addresses, source, |address| (address, self.large.for_read(address)), Queue::read)
+    }
+
+    fn run(&self, ops: Vec<Op>) -> Tickets {
+        self.submit(ops.into_iter(), Source::Primary, |op| (&op.address, self.large.for_op(op)), Queue::run)
+    }
+
+    fn clear<'a>(&'a self, prefix: &'a Address) -> BoxFuture<'a, Result<(), StoreError>> {
+        Box::pin(scan::clear(self, &self.router, prefix))
+    }
+
+    fn listen(&self, listener: Listener) {
+        if self.router.common.listener.set(listener).is_ok() {
+            self.spawn(Box::pin(subscription::keep_subscribed(
+                Arc::clone(&self.router),
+                self.subscription.clone(),
+            )));
+        }
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        self.router.common.background.spawn(task);
+    }
+
+    fn unreachable(&self) -> Vec<String> {
+        let map = self.router.map.load();
+        if map.shards.is_empty() {
+            return vec!["the primary".to_owned()];
+        }
+        map.primaries().filter(|node| !node.is_reachable()).map(|node| node.name.clone()).collect()
+    }
+}

@@ -1,0 +1,146 @@
+-- Runs one operation for each key. store/op.rs says what each does, entry.rs what the bytes mean.
+-- ARGV: the channel, then for each key a packed request and its data.
+-- Replies: the time in microseconds, then one string or error for each key.
+
+local call, sub, pack, unpack = redis.call, string.sub, struct.pack, struct.unpack
+local MAGIC, LOCK, LOCK_LEN = '\202\196\1', '<c3BBc16c8d', 37
+local NO_EPOCH, NOBODY = string.rep('\0', 16), string.rep('\0', 8)
+local REFRESH, RELOAD, EXCLUSIVE = 1, 2, 3
+local ABANDONED, FAILED, UNSTORED, UNLOCKED = 0, 1, 2, 3
+local PUT, SILENT = 1, 1
+
+local time = call('TIME')
+local micros = time[1] * 1000000 + time[2]
+local now = math.floor(micros / 1000)
+
+-- The request in hand.
+local key, mode, token, span, keep, data
+-- Its key's header. `value` is the start of the value section, or ''.
+local head, waited, failures, epoch, owner, deadline, value
+
+local function read()
+  head = redis.pcall('GETRANGE', key, '0', '60')
+  if type(head) == 'string' and #head >= LOCK_LEN and sub(head, 1, 3) == MAGIC then
+    local _
+    _, waited, failures, epoch, owner, deadline = unpack(LOCK, head)
+    value = sub(head, LOCK_LEN + 1)
+  else -- Missing, or foreign data that the next write replaces.
+    head, waited, failures, epoch, owner, deadline, value = nil, 0, 0, NO_EPOCH, NOBODY, 0, ''
+  end
+end
+
+local function lock_section()
+  return pack(LOCK, MAGIC, waited, failures, epoch, owner, deadline)
+end
+
+local function extend()
+  if call('PTTL', key) < tonumber(keep) then call('PEXPIRE', key, keep) end
+end
+
+local function write()
+  local section = lock_section()
+  if head then
+    call('SETRANGE', key, '0', section)
+    extend()
+  else
+    call('SET', key, section, 'PX', keep)
+  end
+  return section
+end
+
+-- Minted here, not by the caller, so that a request delivered twice cannot reopen an old epoch.
+local function open_epoch()
+  epoch = pack('<dc8', math.max(micros, unpack('<d', epoch) + 1), token)
+end
+
+local function announce(status)
+  if status ~= 'd' then call('PUBLISH', ARGV[1], status .. key) end
+  return status
+end
+
+local function status_of(changed)
+  return changed and 'c' or waited ~= 0 and 'w' or 'd'
+end
+
+local function claim()
+  if mode < RELOAD and value ~= '' and value ~= data then return call('GET', key) end
+  -- No lock outlives its key, so a later deadline is damage.
+  local pending = owner ~= token and deadline > now and deadline - now <= call('PTTL', key) + 1000
+  if pending and mode == REFRESH then return lock_section() end
+  if pending and owner ~= NOBODY then
+    if waited == 0 then
+      waited = 1
+      call('SETRANGE', key, '3', '\1')
+    end
+    return lock_section()
+  end
+  if epoch == NO_EPOCH or (mode == EXCLUSIVE and owner ~= token) then open_epoch() end
+  owner, deadline = token, now + span
+  return write()
+end
+
+local function renew()
+  if owner ~= token then return 'r' end
+  deadline = now + span
+  write()
+  return 'd'
+end
+
+local function release()
+  if owner ~= token then return 'r' end
+  local status = status_of(mode == UNSTORED and value ~= '')
+  if mode == UNSTORED then head, value, failures = nil, '', 0 end
+  if value == '' and waited == 0 and mode ~= UNLOCKED then
+    call('DEL', key)
+  else
+    waited, owner, deadline = 0, NOBODY, 0
+    if mode == FAILED then failures, deadline = math.min(failures + 1, 255), now + span end
+    if mode == FAILED or mode == UNSTORED then epoch = NO_EPOCH end
+    write()
+  end
+  return announce(status)
+end
+
+local function store()
+  if epoch == NO_EPOCH or epoch ~= sub(data, LOCK_LEN + 9, LOCK_LEN + 24) then
+    mode = ABANDONED
+    release()
+    return 'r'
+  end
+  call('SET', key, data, 'PX', keep)
+  return announce(status_of(value ~= '' or mode == PUT))
+end
+
+local function open()
+  open_epoch()
+  return write()
+end
+
+local function tag()
+  if epoch == NO_EPOCH and #value < 24 then return open() end
+  extend()
+  return head
+end
+
+local function evict()
+  call('UNLINK', key)
+  return announce(mode == SILENT and 'd' or 'c')
+end
+
+local actions = { claim, renew, release, store, open, tag, evict }
+local replies = { micros }
+for i = 1, #KEYS do
+  local request, action = ARGV[2 * i]
+  key, data, keep = KEYS[i], ARGV[2 * i + 1], sub(request, 19)
+  action, mode, token, span = unpack('<BBc8d', request)
+  if actions[action] ~= evict then read() end
+  -- One operation that fails, for lack of memory say, must not take an eviction with it.
+  local ok, reply = pcall(actions[action])
+  if not ok then
+    local cause = type(reply) == 'table' and reply.err or tostring(reply)
+    if string.find(cause, 'READONLY', 1, true) then return redis.error_reply('READONLY not the primary') end
+    reply = { err = cause }
+  end
+  replies[i + 1] = reply
+end
+return replies

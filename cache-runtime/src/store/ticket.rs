@@ -1,0 +1,106 @@
+//! Replies that are still to come. Requests that travel together share one [`Batch`], so a call
+//! allocates nothing to wait for its own.
+
+use std::future::poll_fn;
+use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::StoreError;
+use crate::time::StoreTime;
+
+type Replies = Result<(Vec<Result<Bytes, StoreError>>, StoreTime), StoreError>;
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    replies: OnceLock<Replies>,
+    wakers: Mutex<Vec<Waker>>,
+}
+
+impl Batch {
+    /// Only the first answer counts.
+    pub(crate) fn answer(&self, replies: Replies) {
+        if self.replies.set(replies).is_ok() {
+            let wakers = std::mem::take(&mut *self.wakers.lock());
+            wakers.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    pub(crate) fn is_answered(&self) -> bool {
+        self.replies.get().is_some()
+    }
+
+    #[inline]
+    pub(crate) fn ticket(self: &Arc<Self>, index: usize) -> Ticket {
+        Ticket { batch: Arc::clone(self), index }
+    }
+}
+
+pub(crate) struct Ticket {
+    batch: Arc<Batch>,
+    index: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Reply<'a> {
+    pub bytes: &'a Bytes,
+    /// The store's time when it replied.
+    pub now: StoreTime,
+}
+
+impl Ticket {
+    pub(crate) fn failed(error: StoreError) -> Self {
+        let batch = Arc::new(Batch::default());
+        batch.answer(Err(error));
+        Self { batch, index: 0 }
+    }
+
+    /// The reply, once [`Tickets::answered`] has returned.
+    #[inline]
+    pub(crate) fn reply(&self) -> Result<Reply<'_>, &StoreError> {
+        let (replies, now) = self.batch.replies.get().expect("tickets are awaited first").as_ref()?;
+        Ok(Reply { bytes: replies[self.index].as_ref()?, now: *now })
+    }
+}
+
+/// One ticket for each request, in order.
+#[derive(Default)]
+#[must_use]
+pub(crate) struct Tickets(pub SmallVec<[Ticket; 1]>);
+
+impl Tickets {
+    pub(crate) fn ready(replies: Vec<Result<Bytes, StoreError>>, now: StoreTime) -> Self {
+        let batch = Arc::new(Batch::default());
+        let tickets = (0..replies.len()).map(|index| batch.ticket(index)).collect();
+        batch.answer(Ok((replies, now)));
+        Self(tickets)
+    }
+
+    /// Waits for every reply.
+    #[inline]
+    pub(crate) fn answered(mut self) -> impl Future<Output = SmallVec<[Ticket; 1]>> {
+        let mut next = 0;
+        let mut waker_slot = None;
+        poll_fn(move |cx| {
+            while let Some(Ticket { batch, .. }) = self.0.get(next) {
+                if !batch.is_answered() {
+                    let mut wakers = batch.wakers.lock();
+                    // Checked again under the lock, which `answer` takes after it sets the replies.
+                    if !batch.is_answered() {
+                        let slot = *waker_slot.get_or_insert(wakers.len());
+                        match wakers.get_mut(slot) {
+                            Some(waker) => waker.clone_from(cx.waker()),
+                            None => wakers.push(cx.waker().clone()),
+                        }
+                        return Poll::Pending;
+                    }
+                }
+                (next, waker_slot) = (next + 1, None);
+            }
+            Poll::Ready(std::mem::take(&mut self.0))
+        })
+    }
+}
