@@ -26,6 +26,9 @@ mod value;
 #[path = "private/mod.rs"]
 pub mod __private;
 
+pub use cache_macros::{
+    cache_evict, cache_put, distributed_cacheable, distributed_cacheable_batch, distributed_lock,
+};
 pub use deadpool_redis;
 
 pub use self::api::{Cache, Lock, LockGuard, LockLease, Warmer, current_lock};

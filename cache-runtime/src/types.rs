@@ -58,6 +58,7 @@ macro_rules! copy_for_any {
     )*};
 }
 copy_for_any!(Cloner<X>, NotFound<E>, Types<T, E>);
+pub(crate) use copy_for_any;
 
 impl<T, E> Types<T, E> {
     /// `Ok(None)` is "not found", for a caller that `can_miss`. Either kind of absence stands in for

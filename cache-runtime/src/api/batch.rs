@@ -15,11 +15,13 @@ use crate::types::Types;
 /// Answers in the order asked, each id once. Ids that the body leaves out are absent, ids that it adds
 /// are dropped, and if it gives an id twice, the last counts.
 ///
+/// `items` has one for each of `ids`, or is `None` where `when` is false.
+///
 /// The body runs again if another caller's load of an id fails, so `state` carries what it cannot clone.
 pub async fn cached_batch<Id, T, E, S, Loading>(
     site: Site<'_>,
     mut ids: Vec<Id>,
-    item: Option<impl Fn(&Id) -> Item>,
+    items: Option<Vec<Item>>,
     types: Types<T, E>,
     keep: impl Fn(&T) -> Option<Duration>,
     state: S,
@@ -31,12 +33,13 @@ where
 {
     let engine = ambient::engine(site.runtime);
     let call = Call::new(&engine, site.cache, site.policy, types.fail.is_some());
-    deduplicate(&mut ids);
+    let is_first = deduplicate(&mut ids);
     if ids.is_empty() {
         return Ok(Vec::new());
     }
-    let slots = item.and_then(|item| {
-        let targets = ids.iter().map(item).map(|item| call.target(&item.key, &item.tags));
+    let slots = items.and_then(|items| {
+        let items = items.iter().zip(is_first).filter(|(_, is_first)| *is_first);
+        let targets = items.map(|(item, _)| call.target(&item.key, &item.tags));
         targets.map(|target| Some(Slot::new(target?, site.instance))).collect::<Option<Vec<_>>>()
     });
     let Some(mut slots) = slots else {
@@ -64,10 +67,13 @@ where
     Ok(pair(ids, slots.into_iter().map(|slot| slot.value)))
 }
 
-fn deduplicate<Id: Eq + Hash>(ids: &mut Vec<Id>) {
+/// Returns which of the original ids were kept.
+fn deduplicate<Id: Eq + Hash>(ids: &mut Vec<Id>) -> Vec<bool> {
     let mut seen = HashMap::with_capacity(ids.len());
-    let mut is_first = ids.iter().map(|id| seen.insert(id, ()).is_none()).collect::<Vec<_>>().into_iter();
-    ids.retain(|_| is_first.next() == Some(true));
+    let is_first: Vec<_> = ids.iter().map(|id| seen.insert(id, ()).is_none()).collect();
+    let mut kept = is_first.iter();
+    ids.retain(|_| kept.next() == Some(&true));
+    is_first
 }
 
 /// Each id's value, if it has one.

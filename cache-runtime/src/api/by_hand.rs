@@ -6,7 +6,6 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -132,10 +131,13 @@ impl Cache {
         Loaded: IntoIterator<Item = (Id, T)>,
         Loading: Future<Output = Result<Loaded, E>>,
     {
-        let (site, ids) = (self.site()?, ids.into_iter().collect());
-        let item = Some(move |id: &Id| self.item(key(id)));
-        let body = move |(), ids| load(ids).map(|loaded| ((), loaded.map(Vec::from_iter)));
-        Ok(cached_batch(site, ids, item, types(), |_| None, (), body).await?.into_iter().collect())
+        let (site, ids) = (self.site()?, Vec::from_iter(ids));
+        let items = Some(ids.iter().map(move |id| self.item(key(id))).collect());
+        let body = move |(), ids| {
+            let loading = load(ids);
+            async move { ((), loading.await.map(Vec::from_iter)) }
+        };
+        Ok(cached_batch(site, ids, items, types(), |_| None, (), body).await?.into_iter().collect())
     }
 
     /// The cached value, if there is one of this type. It never loads, and counts no outcome.

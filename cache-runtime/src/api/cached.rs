@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tracing::Instrument;
 
 use super::{Item, Site};
@@ -87,11 +86,17 @@ fn fill<T, E, Loading: Future<Output = Result<T, E>>>(
 ) -> impl Future<Output = Result<(), E>> {
     let (mut body, not_found) = (Some(body), lookup.types.not_found);
     lookup.fill(miss, keep, move |_| {
-        body.take().expect("a key is loaded once")().map(move |result| match result {
-            Ok(value) => Ok(vec![Some(value)]),
-            Err(error) if not_found.is_some_and(|not_found| (not_found.matches)(&error)) => Ok(vec![None]),
-            Err(error) => Err(error),
-        })
+        let body = body.take().expect("a key is loaded once");
+        // With `FutureExt::map`, rustc cannot prove the future `Send` if the error has a lifetime, as any `dyn` does.
+        async move {
+            match body().await {
+                Ok(value) => Ok(vec![Some(value)]),
+                Err(error) if not_found.is_some_and(|not_found| (not_found.matches)(&error)) => {
+                    Ok(vec![None])
+                }
+                Err(error) => Err(error),
+            }
+        }
     })
 }
 

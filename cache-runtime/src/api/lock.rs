@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::__private::Holding;
 use crate::context::{Context, Loading};
 use crate::engine::Lease;
 use crate::error::CacheError;
@@ -13,21 +14,25 @@ use crate::policy::Policy;
 use crate::runtime::{CacheRuntime, ambient};
 
 #[doc(hidden)]
-pub async fn locked<T, E>(
+pub async fn locked<T, E, Kept>(
     runtime: Option<&CacheRuntime>,
     key: Key,
     policy: &Policy,
     fail: fn(CacheError) -> E,
     body: impl Future<Output = Result<T, E>>,
+    hold: impl FnOnce(Result<T, E>) -> Holding<Kept, Result<T, E>>,
 ) -> Result<T, E> {
     let lock = match Box::pin(Exclusive::acquire(&ambient::engine(runtime), &key, policy)).await {
         Ok(lock) => lock,
         Err(error) => return Err(fail(error)),
     };
-    let result =
-        Context { loading: Some(Arc::clone(lock.loading())), ..Context::current() }.enter(body).await;
+    let context = Context { loading: Some(Arc::clone(lock.loading())), ..Context::current() };
+    let held = match hold(context.enter(body).await) {
+        Ok(held) => held,
+        Err(result) => return result,
+    };
     lock.release().await;
-    result
+    held.release()
 }
 
 /// Inside a `#[distributed_lock]` function, the lease of the innermost lock.

@@ -3,25 +3,33 @@
 use std::time::Duration;
 
 use super::{Eviction, Item, Site};
+use crate::__private::Holding;
 use crate::error::CacheError;
 use crate::flow::{Call, Put};
 use crate::runtime::ambient;
 use crate::types::Types;
 
 /// Runs the body and stores its value. Whatever keeps that from happening, the key is evicted.
-pub async fn put<T, E>(
+pub async fn put<T, E, Kept>(
     site: Site<'_>,
     item: Item,
     types: Types<T, E>,
     keep: impl Fn(&T) -> Option<Duration>,
     body: impl Future<Output = Result<T, E>>,
+    hold: impl FnOnce(Result<T, E>) -> Holding<Kept, Result<T, E>>,
 ) -> Result<T, E> {
     let write = Write::begin(site, &item).await;
-    let result = body.await;
-    let finish = write.finish(site, &types, result.as_ref().ok(), keep);
+    let (finish, held) = {
+        let result = body.await;
+        let finish = write.finish(site, &types, result.as_ref().ok(), keep);
+        match hold(result) {
+            Ok(held) => (finish, held),
+            Err(result) => return result,
+        }
+    };
     // An eviction that fails is queued and reported.
     let _ = finish.await;
-    result
+    held.release()
 }
 
 /// A write to the source of truth, from before it starts until the cache has caught up.

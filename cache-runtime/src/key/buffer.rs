@@ -16,16 +16,28 @@ pub(super) struct Buffer {
     length: usize,
     /// The hash of all the text, once it has outgrown `head`.
     overflow: Option<Box<Hasher>>,
+    /// The text that follows `head`, which only an unabridged buffer keeps.
+    rest: Option<Vec<u8>>,
 }
 
 impl Default for Buffer {
     #[inline]
     fn default() -> Self {
-        Self { head: [0; MAX_LENGTH], length: 0, overflow: None }
+        Self { head: [0; MAX_LENGTH], length: 0, overflow: None, rest: None }
     }
 }
 
 impl Buffer {
+    /// A buffer that keeps all of its text, so that another can [`append`](Self::append) it.
+    pub fn unabridged() -> Self {
+        Self { rest: Some(Vec::new()), ..Self::default() }
+    }
+
+    pub fn append(&mut self, unabridged: &Self) {
+        self.push(&unabridged.head[..unabridged.length]);
+        self.push(unabridged.rest.as_deref().unwrap_or_default());
+    }
+
     #[inline]
     pub fn push(&mut self, text: impl AsRef<[u8]>) {
         let text = text.as_ref();
@@ -48,6 +60,9 @@ impl Buffer {
             hasher
         });
         overflow.update(rest);
+        if let Some(kept) = &mut self.rest {
+            kept.extend_from_slice(rest);
+        }
     }
 
     #[inline]

@@ -17,6 +17,22 @@ use buffer::{Buffer, Text};
 use render::render;
 use syntax::{LITERAL, MAX_LENGTH, is_reserved};
 
+/// Renders a [`Key`] from a template, whose placeholders read the variables in scope.
+///
+/// A placeholder is a name, a field path or a method chain, and is escaped. `{token:hash}` keeps a secret out
+/// of Redis. The attributes take the same templates, so the same values give the same key.
+///
+/// ```
+/// let (shop, id) = ("eu:west", 7);
+/// assert_eq!(cache_runtime::cache_key!("{shop}:{id}").to_string(), "eu%3Awest:7");
+/// ```
+#[macro_export]
+macro_rules! cache_key {
+    ($($template:tt)*) => {
+        $crate::__private::render_key!($crate, $($template)*)
+    };
+}
+
 /// Names one entry of a cache, or a tag: escaped text of at most 200 bytes, without the namespace or the cache.
 ///
 /// `cache_key!` makes one from a template. To keep a key elsewhere, such as in an outbox table, write it with
@@ -90,6 +106,16 @@ impl KeyBuilder {
     #[inline]
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Renders a part of a key early, for [`append`](Self::append) to add once the rest is known.
+    pub fn piece() -> Self {
+        Self { buffer: Buffer::unabridged(), error: None }
+    }
+
+    pub fn append(&mut self, piece: &Self) {
+        self.buffer.append(&piece.buffer);
+        self.error = self.error.take().or_else(|| piece.error.clone());
     }
 
     /// Adds the template's own text.

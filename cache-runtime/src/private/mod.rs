@@ -1,5 +1,22 @@
 //! What generated code refers to. None of it is public API.
 
+#![allow(missing_docs)]
+
+mod arguments;
+mod held;
+mod instance;
+mod probe;
+mod rows;
+mod shape;
+
+pub use cache_macros::{deferred, render_key};
+
+pub use self::arguments::{copy, detach, for_one_run, write_hashed, write_value};
+pub use self::held::Holding;
+pub use self::instance::instance;
+pub use self::probe::Probe;
+pub use self::rows::{batch, ids};
+pub use self::shape::{ask, needs_result};
 pub use crate::address::is_name;
 pub use crate::api::{Eviction, Item, Site, cached, cached_batch, cached_with_refresh, locked, put};
 pub use crate::key::KeyBuilder;

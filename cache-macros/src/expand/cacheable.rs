@@ -1,0 +1,101 @@
+//! `#[distributed_cacheable]`
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote, quote_spanned};
+
+use super::Expansion;
+use super::body::{rebinding, take};
+use crate::parse::Copying;
+use crate::tokens::{at, relocate};
+
+impl Expansion<'_> {
+    /// `cached(site, item, types, keep, move || async move { body }).await`
+    pub(super) fn cacheable(&self) -> TokenStream {
+        let (site, types, when) = (self.site(), self.types(&quote!(__shape.value())), self.when());
+        let item = self.item();
+        let call = if self.options.refreshes_in_background(self.attribute) {
+            self.call_with_refresh()
+        } else {
+            let (private, keep, body) = (&self.private, self.keep(), self.body());
+            quote!(#private::cached(__site, __item, __types, #keep, move || __shape.lift(#body)))
+        };
+        quote! {
+            #site
+            #types
+            #when
+            let __item = if __when { ::core::option::Option::Some(#item) } else { ::core::option::Option::None };
+            __shape.output(#call.await)
+        }
+    }
+
+    /// The body becomes a closure that captures nothing, so that it can run on the caller's arguments or on
+    /// copies of them. For `(&self, id: u64)`:
+    ///
+    /// ```text
+    /// let body = async |this: &_, id| { … };
+    /// cached_with_refresh(…, (self, id),
+    ///     |(a0, a1)| body(a0, a1),
+    ///     |(a0, a1)| { let a0 = a0.to_owned(); async move { body(a0.borrow(), a1).await } })
+    /// ```
+    fn call_with_refresh(&self) -> TokenStream {
+        let (private, keep, body) = (&self.private, self.keep(), self.rebound_body());
+        let arguments: Vec<_> = self.function.arguments_of_body().collect();
+        let (taken, patterns) = (arguments.iter().map(|a| take(a)), arguments.iter().map(|a| rebinding(a)));
+
+        let [mut names, mut generics, mut types, mut copies, mut lent] = [const { Vec::new() }; 5];
+        for (index, argument) in arguments.iter().enumerate() {
+            let span = at(argument.name.span());
+            let (name, generic) = (format_ident!("__a{index}", span = span), format_ident!("__A{index}"));
+            let private = relocate(private, span);
+            let (bound, ty, copy, lend) = match Copying::of(argument) {
+                Some(Copying::Reference) => (
+                    quote!(?::core::marker::Sized),
+                    quote!(&#generic),
+                    quote_spanned!(span=> #private::copy(#name)),
+                    quote!(::core::borrow::Borrow::borrow(&#name)),
+                ),
+                Some(Copying::OptionalReference) => (
+                    quote!(?::core::marker::Sized),
+                    quote!(::core::option::Option<&#generic>),
+                    quote_spanned!(span=> #name.map(#private::copy)),
+                    quote!(#name.as_ref().map(::core::borrow::Borrow::borrow)),
+                ),
+                _ => (
+                    quote!(),
+                    quote!(#generic),
+                    quote_spanned!(span=> #private::detach(#name)),
+                    quote!(#name),
+                ),
+            };
+            names.push(quote!(#name));
+            generics.push(quote!(#generic: #bound));
+            types.push(ty);
+            copies.push(copy);
+            lent.push(lend);
+        }
+
+        // `__infer` gives the closure the arguments' types, which may be unnameable, for any lifetimes.
+        quote!({
+            fn __infer<#(#generics,)* __R, __F>(_: &(#(#types,)*), body: __F) -> __F
+            where
+                __F: ::core::ops::AsyncFnOnce(#(#types),*) -> __R,
+            {
+                body
+            }
+            let __arguments = (#(#taken,)*);
+            let __body = __infer(&__arguments, async |#(#[allow(unused_variables)] #patterns),*| #body);
+            #private::cached_with_refresh(
+                __site,
+                __item,
+                __types,
+                #keep,
+                __arguments,
+                move |(#(#names,)*)| __shape.lift(__body(#(#names),*)),
+                move |(#(#names,)*)| {
+                    #(let #names = #copies;)*
+                    __shape.lift(async move { __body(#(#lent),*).await })
+                },
+            )
+        })
+    }
+}

@@ -1,0 +1,68 @@
+//! Templates to code that builds a key.
+
+use proc_macro2::{Ident, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::parse::{ParseStream, Parser};
+use syn::{Path, Result, Token};
+
+use super::Expansion;
+use crate::parse::{Part, Placeholder, Template};
+use crate::tokens::{at, relocate};
+
+pub fn cache_key(input: TokenStream) -> Result<TokenStream> {
+    let parser = |input: ParseStream| {
+        let krate: Path = input.parse()?;
+        input.parse::<Token![,]>()?;
+        let template = input.parse()?;
+        if input.parse::<Option<Token![,]>>()?.is_some() && !input.is_empty() {
+            return Err(
+                input.error("`cache_key!` takes only a template: name the variables in it, as in \"{id}\"")
+            );
+        }
+        Ok(render(&quote!(#krate::__private), &template))
+    };
+    parser.parse2(input)
+}
+
+/// `"user:{id}"` becomes `{ let mut key = KeyBuilder::new(); key.literal("user:"); key.value(&id); key.finish() }`.
+pub fn render(private: &TokenStream, template: &Template) -> TokenStream {
+    render_with(private, template, |placeholder| write(private, placeholder))
+}
+
+/// Like [`render`], with `write` giving the statement that adds a placeholder to `__key`.
+pub fn render_with(
+    private: &TokenStream,
+    template: &Template,
+    mut write: impl FnMut(&Placeholder) -> TokenStream,
+) -> TokenStream {
+    let steps = template.parts.iter().map(|part| match part {
+        Part::Literal(text) => quote!(__key.literal(#text);),
+        Part::Placeholder(placeholder) => write(placeholder),
+    });
+    quote!({
+        let mut __key = #private::KeyBuilder::new();
+        #(#steps)*
+        __key.finish()
+    })
+}
+
+pub fn write(private: &TokenStream, placeholder: &Placeholder) -> TokenStream {
+    let Placeholder { root, value, hashed } = placeholder;
+    let span = at(root.span());
+    let function = Ident::new(if *hashed { "write_hashed" } else { "write_value" }, span);
+    let private = relocate(private, span);
+    quote_spanned!(span=> #private::#function(&mut __key, &#value);)
+}
+
+impl Expansion<'_> {
+    pub(super) fn key(&self) -> Option<TokenStream> {
+        self.options.key.as_ref().map(|key| render(&self.private, key))
+    }
+
+    /// The key with its tags.
+    pub(super) fn item(&self) -> TokenStream {
+        let (private, key) = (&self.private, self.key());
+        let tags = self.options.tags.iter().map(|tag| render(private, tag));
+        quote!(#private::Item { key: #key, tags: ::std::vec![#(#tags),*] })
+    }
+}

@@ -1,0 +1,81 @@
+//! The last stage: the body, kept in place, becomes the argument of a call into the runtime.
+//!
+//! Generated variables start with `__`. Each is bound before the body's `async` block or closure takes the
+//! arguments, and most are bound by their own `let`, so that no temporary is stored in the future.
+
+mod batch;
+mod body;
+mod cacheable;
+mod evict;
+mod instance;
+mod key;
+mod site;
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use syn::parse_quote;
+
+pub use key::cache_key;
+
+use crate::attribute::Attribute;
+use crate::parse::{Argument, Function, Options};
+
+struct Expansion<'a> {
+    attribute: Attribute,
+    options: &'a Options,
+    function: &'a Function,
+    /// The path of the runtime's `__private` module.
+    private: TokenStream,
+}
+
+pub fn attribute(attribute: Attribute, options: &Options, function: &Function) -> TokenStream {
+    let expansion = Expansion { attribute, options, function, private: options.private() };
+    let mut item = function.with_body(match attribute {
+        Attribute::Cacheable => expansion.cacheable(),
+        Attribute::Batch => expansion.batch(),
+        Attribute::Evict => expansion.evict(),
+        Attribute::Put => expansion.put(),
+        Attribute::Lock => expansion.lock(),
+    });
+    if function.arguments.iter().any(Argument::is_underscored) {
+        item.attrs.insert(0, parse_quote!(#[allow(clippy::used_underscore_binding)]));
+    }
+    item.into_token_stream()
+}
+
+impl Expansion<'_> {
+    /// `put(site, item, types, keep, async move { body }, hold).await`
+    fn put(&self) -> TokenStream {
+        let (private, body, item, hold) = (&self.private, self.body(), self.item(), self.hold());
+        let (site, types, keep) = (self.site(), self.types(&quote!(__shape.value())), self.keep());
+        let when = self.when();
+        quote! {
+            #site
+            #types
+            #when
+            let __item = #item;
+            __shape.output(#private::put(__site, __item, __types, #keep, __shape.lift(#body), |__output| #hold).await)
+        }
+    }
+
+    /// `locked(runtime, key, policy, fail, async move { body }, hold).await`
+    fn lock(&self) -> TokenStream {
+        let (private, body, key, hold) = (&self.private, self.body(), self.key(), self.hold());
+        let (shape, runtime, policy, fail) = (self.shape(), self.runtime(), self.policy(), self.converter());
+        quote! {
+            #shape
+            #runtime
+            #policy
+            let __key = #key;
+            __shape.output(
+                #private::locked(__runtime, __key, __policy, #fail, __shape.lift(#body), |__output| #hold).await,
+            )
+        }
+    }
+
+    /// Decides by the type of `__output` whether it can wait for the runtime to finish.
+    fn hold(&self) -> TokenStream {
+        let private = &self.private;
+        quote!(#private::Probe::of(&__output).hold(__output))
+    }
+}

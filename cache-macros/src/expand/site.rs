@@ -1,0 +1,223 @@
+//! The options as the values that the runtime takes. Most functions here give statements that bind one.
+
+use proc_macro2::{Ident, Span, TokenStream, TokenTree};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Expr, GenericArgument, PathArguments, Type};
+
+use super::Expansion;
+use crate::attribute::Attribute;
+use crate::parse::{Passing, holds_borrow};
+use crate::tokens::{at, flatten, mentions, relocate};
+use crate::validate::CACHE_NAME_RULE;
+
+impl Expansion<'_> {
+    /// Binds `__shape`, which tells by type whether the function returns a `Result`.
+    pub(super) fn shape(&self) -> TokenStream {
+        let (private, output) = (&self.private, self.output());
+        let check =
+            self.needs_result().map(|span| relocate(&quote!(#private::needs_result(&__probe);), span));
+        quote! {
+            let __shape = {
+                let __probe = #private::Probe::<#output>::NEW;
+                #check
+                __probe.shape()
+            };
+        }
+    }
+
+    /// Where the reason is written, if the function has to return a `Result`.
+    fn needs_result(&self) -> Option<Span> {
+        if self.attribute == Attribute::Lock {
+            return Some(match &self.function.item.sig.output {
+                syn::ReturnType::Default => self.function.item.sig.ident.span(),
+                syn::ReturnType::Type(..) => self.function.output.span(),
+            });
+        }
+        let reason = self.options.first_given(&["map_err", "load_timeout", "not_found", "only_on_ok"]);
+        let fails = |option| self.options.chosen(option, "fail");
+        reason.or_else(|| fails("on_wait_timeout")).or_else(|| fails("on_outage")).map(Ident::span)
+    }
+
+    /// Binds `__runtime`.
+    pub(super) fn runtime(&self) -> TokenStream {
+        let Some(runtime) = &self.options.runtime else {
+            return quote!(let __runtime = ::core::option::Option::None;);
+        };
+        let (krate, span) = (self.options.krate(), at(runtime.span()));
+        let borrowed = quote_spanned!(span=> &(#runtime));
+        // A clone costs a contended atomic, so it is made only if the body takes what the runtime is part of.
+        let mut taken = self.function.arguments.iter().filter(|argument| argument.passing != Passing::Shared);
+        let value = if taken.any(|argument| mentions(runtime, &argument.name)) {
+            quote!(&<#krate::CacheRuntime as ::core::clone::Clone>::clone(#borrowed))
+        } else {
+            borrowed
+        };
+        quote! {
+            let __runtime: &#krate::CacheRuntime = #value;
+            let __runtime = ::core::option::Option::Some(__runtime);
+        }
+    }
+
+    /// Binds `__policy`.
+    pub(super) fn policy(&self) -> TokenStream {
+        let (private, settings) = (&self.private, &self.options.policy);
+        let names =
+            settings.iter().map(|setting| Ident::new(&setting.name.to_string(), at(setting.name.span())));
+        let values = settings.iter().map(|setting| &setting.value);
+        let on_wait_timeout = self.options.variant("on_wait_timeout").into_iter();
+        let on_outage = self.options.variant("on_outage").into_iter();
+        let constness = settings.iter().all(|setting| setting.is_const).then(|| quote!(const));
+        quote! {
+            let __policy = &#constness {
+                #private::Policy {
+                    #(#names: #values,)*
+                    #(on_wait_timeout: #private::OnWaitTimeout::#on_wait_timeout,)*
+                    #(on_outage: #private::OnOutage::#on_outage,)*
+                    ..#private::Policy::DEFAULT
+                }
+            };
+        }
+    }
+
+    /// The cache's name, as an expression.
+    pub(super) fn cache(&self) -> TokenStream {
+        let constant = match &self.options.cache {
+            Some(constant @ (Expr::Path(_) | Expr::Macro(_))) => constant,
+            literal => return quote!(#literal),
+        };
+        let private = &self.private;
+        let check = quote_spanned! {at(constant.span())=>
+            ::core::assert!(#private::is_name(#constant), #CACHE_NAME_RULE)
+        };
+        // `cargo check` evaluates only the item, but only the block can use `Self` or a type parameter.
+        if is_associated(constant) {
+            quote!(const { #check; #constant })
+        } else {
+            quote!({ const _: () = #check; #constant })
+        }
+    }
+
+    /// Binds `__shape` and `__site`.
+    pub(super) fn site(&self) -> TokenStream {
+        let (shape, runtime, policy) = (self.shape(), self.runtime(), self.policy());
+        let (private, cache, instance) = (&self.private, self.cache(), self.instance());
+        quote! {
+            #shape
+            #runtime
+            #policy
+            let __site = #private::Site { runtime: __runtime, cache: #cache, policy: __policy, instance: #instance };
+        }
+    }
+
+    /// Binds `__when`.
+    pub(super) fn when(&self) -> TokenStream {
+        let when = self.options.when.as_ref().map_or_else(|| quote!(true), |when| quote!(#when));
+        quote!(let __when: bool = #when;)
+    }
+
+    /// Binds `__types`. `value` is the runtime's `Probe` of what one entry holds.
+    pub(super) fn types(&self, value: &TokenStream) -> TokenStream {
+        let (private, options, none) = (&self.private, self.options, quote!(::core::option::Option::None));
+        let on_output = at(self.function.output.span());
+        let format = match &options.codec {
+            Some(codec) => {
+                let (value, codec) = (relocate(value, on_output), self.codec(codec));
+                quote_spanned!(on_output=> #value.pinned::<#codec>())
+            }
+            None => relocate(&quote!(#value.automatic()), on_output),
+        };
+        let fail = self.fail().unwrap_or_else(|| none.clone());
+        let errors =
+            if may_borrow(&self.function.output) { none.clone() } else { quote!(__shape.error().cloner()) };
+        let local = options
+            .given("local_ttl")
+            .map_or_else(|| none.clone(), |name| relocate(&quote!(#value.local()), name.span()));
+        let not_found = options.not_found.as_ref().map_or(
+            none,
+            |variant| quote!(__shape.not_found(|__error| ::core::matches!(__error, #variant), || #variant)),
+        );
+        quote! {
+            let __types =
+                #private::Types { format: #format, fail: #fail, errors: #errors, local: #local, not_found: #not_found };
+        }
+    }
+
+    /// The built-in codecs need no import.
+    fn codec(&self, codec: &Type) -> TokenStream {
+        let is_built_in = matches!(codec, Type::Path(path)
+            if ["Bincode", "MessagePack", "Json"].iter().any(|name| path.path.is_ident(name)));
+        let krate = is_built_in.then(|| self.options.krate()).into_iter();
+        quote!(#(#krate::)* #codec)
+    }
+
+    /// The `Option` of a converter from `CacheError`, unless the options can produce no such error.
+    fn fail(&self) -> Option<TokenStream> {
+        let options = self.options;
+        let can_fail = options.chosen("on_wait_timeout", "load").is_none()
+            || options.chosen("on_outage", "fail").is_some()
+            || options.first_given(&["load_timeout", "map_err"]).is_some();
+        (can_fail && self.attribute != Attribute::Put).then(|| {
+            let converter = self.converter();
+            quote!(__shape.fail(#converter))
+        })
+    }
+
+    /// The function that turns a `CacheError` into the function's error.
+    pub(super) fn converter(&self) -> TokenStream {
+        match &self.options.map_err {
+            Some(map_err) => quote!(__shape.map_err(#map_err)),
+            None => quote_spanned!(at(self.function.output.span())=> __shape.converter()),
+        }
+    }
+
+    /// The closure that says for how long to store a value.
+    pub(super) fn keep(&self) -> TokenStream {
+        let private = &self.private;
+        let unless =
+            self.options.unless.iter().map(|unless| quote!(#private::ask::<_, bool>(__value, #unless)));
+        // A put still has to evict when `when` is false, which is what it does with any value that it refuses.
+        let refusals = (self.attribute == Attribute::Put).then(|| quote!(!__when)).into_iter().chain(unless);
+        let ttl = match &self.options.ttl_from {
+            Some(ttl_from) => quote!(::core::option::Option::Some(#private::ask(__value, #ttl_from))),
+            None => quote!(::core::option::Option::None),
+        };
+        quote! {
+            move |__value| {
+                #(if #refusals {
+                    return ::core::option::Option::Some(::core::time::Duration::ZERO);
+                })*
+                #ttl
+            }
+        }
+    }
+}
+
+/// Whether the path goes through a type, as `Self::NAME` does.
+fn is_associated(constant: &Expr) -> bool {
+    let Expr::Path(path) = constant else { return false };
+    let mut owners = path.path.segments.iter().rev().skip(1);
+    path.qself.is_some() || owners.any(|owner| owner.ident.to_string().starts_with(char::is_uppercase))
+}
+
+/// Whether the error in `output` might not be `'static`. Trait selection ignores lifetimes, so the runtime
+/// would choose to share such an error between callers and the borrow checker would then refuse it.
+fn may_borrow(output: &Type) -> bool {
+    let error = match output {
+        Type::Group(group) => return may_borrow(&group.elem),
+        Type::Path(path) => match path.path.segments.last().map(|last| &last.arguments) {
+            Some(PathArguments::AngleBracketed(list)) => match list.args.iter().collect::<Vec<_>>()[..] {
+                [GenericArgument::Type(_), GenericArgument::Type(error)] => error,
+                _ => output,
+            },
+            _ => output,
+        },
+        _ => output,
+    };
+    let is_associated_type = flatten(error).windows(2).any(|pair| match pair {
+        [TokenTree::Ident(owner), TokenTree::Punct(next)] => owner == "Self" && next.as_char() == ':',
+        [TokenTree::Ident(owner), TokenTree::Ident(next)] => owner == "Self" && next == "as",
+        _ => false,
+    });
+    is_associated_type || holds_borrow(error)
+}

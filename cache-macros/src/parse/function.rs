@@ -1,0 +1,242 @@
+//! The annotated function: its arguments, its output type and its body.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::ToTokens;
+use syn::visit::{self, Visit};
+use syn::visit_mut::{self, VisitMut};
+use syn::{
+    Block, Error, Expr, FnArg, ItemFn, Pat, PatIdent, Receiver, ReceiverKind, Result, ReturnType, Stmt, Type,
+    parse_quote, parse_quote_spanned,
+};
+
+use super::bail;
+use crate::attribute::Attribute;
+use crate::tokens::mentions;
+
+pub struct Function {
+    pub item: ItemFn,
+    pub arguments: Vec<Argument>,
+    /// What the function's future resolves to.
+    pub output: Type,
+    pub body: Block,
+    /// The statements with which `#[async_trait]` destructures arguments. They must precede the key.
+    destructuring: Vec<Stmt>,
+}
+
+/// A variable that the signature binds. `Path((org, id)): Path<…>` binds two.
+pub struct Argument {
+    pub name: Ident,
+    pub is_mut: bool,
+    pub passing: Passing,
+    /// The type of the whole parameter.
+    pub ty: Type,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Passing {
+    Owned,
+    Shared,
+    Exclusive,
+}
+
+impl Function {
+    pub fn parse(attribute: Attribute, tokens: TokenStream) -> Result<Self> {
+        let mut item: ItemFn = syn::parse2(tokens.clone()).map_err(|_| not_a_function(attribute, tokens))?;
+        let (Some(output), Some(body)) = (output_of(&item), body_of(&mut item).cloned()) else {
+            bail!(item.sig.fn_token, "`#[{}]` talks to Redis, so it needs an `async fn`", attribute.name());
+        };
+        let mut function = Self { item, arguments: Vec::new(), output, body, destructuring: Vec::new() };
+        for input in function.item.sig.inputs.clone() {
+            match input {
+                FnArg::Receiver(receiver) => function.arguments.push(Argument::receiver(&receiver)),
+                FnArg::Typed(typed) => function.add_arguments(*typed.pat, &typed.ty),
+            }
+        }
+        Ok(function)
+    }
+
+    fn add_arguments(&mut self, mut pattern: Pat, ty: &Type) {
+        if let Pat::Ident(PatIdent { ident, .. }) = &pattern
+            && is_positional(ident)
+            && let Some(local) = take_destructuring(&mut self.body, ident)
+        {
+            pattern = local.pat.clone();
+            self.destructuring.push(Stmt::Local(local));
+            if matches!(&pattern, Pat::Ident(wildcard) if is_positional(&wildcard.ident)) {
+                return;
+            }
+        }
+        let passing = if matches!(pattern, Pat::Ident(_)) { Passing::of(ty) } else { Passing::Owned };
+        self.arguments.extend(bindings(&pattern).into_iter().map(|binding| Argument {
+            name: binding.ident.clone(),
+            is_mut: binding.mutability.is_some(),
+            passing,
+            ty: ty.clone(),
+        }));
+    }
+
+    pub fn argument(&self, name: &Ident) -> Option<&Argument> {
+        self.arguments.iter().find(|argument| argument.name == *name)
+    }
+
+    pub fn arguments_of_body(&self) -> impl Iterator<Item = &Argument> {
+        self.arguments.iter().filter(|argument| mentions(&self.body, &argument.name))
+    }
+
+    /// What an eviction's templates call the function's value, unless an argument has taken the name.
+    pub fn result_variable(&self) -> Option<Ident> {
+        Some(Ident::new("result", Span::call_site())).filter(|name| self.argument(name).is_none())
+    }
+
+    /// The function with `statements` in place of its body.
+    pub fn with_body(&self, statements: TokenStream) -> ItemFn {
+        let mut item = self.item.clone();
+        if let Some(body) = body_of(&mut item) {
+            body.stmts.clone_from(&self.destructuring);
+            body.stmts.push(Stmt::Expr(Expr::Verbatim(statements), None));
+        }
+        item
+    }
+}
+
+impl Argument {
+    fn receiver(receiver: &Receiver) -> Self {
+        let span = receiver.self_token.span;
+        let ty = match &receiver.kind {
+            ReceiverKind::Reference(and, lifetime, mutability) => {
+                parse_quote_spanned!(span=> #and #lifetime #mutability Self)
+            }
+            ReceiverKind::Typed(_, ty) => (**ty).clone(),
+            _ => parse_quote_spanned!(span=> Self),
+        };
+        Self {
+            name: Ident::new("self", span),
+            is_mut: receiver.mutability.is_some(),
+            passing: Passing::of(&ty),
+            ty,
+        }
+    }
+
+    /// Whether its name says that it does not matter.
+    pub fn is_underscored(&self) -> bool {
+        self.name.to_string().starts_with('_') && !is_positional(&self.name)
+    }
+
+    /// Its type without the invisible group that `macro_rules!` puts around a fragment.
+    pub fn bare_type(&self) -> &Type {
+        bare(&self.ty)
+    }
+}
+
+impl Passing {
+    fn of(ty: &Type) -> Self {
+        match bare(ty) {
+            Type::Reference(reference) if reference.mutability.is_some() => Self::Exclusive,
+            Type::Reference(_) => Self::Shared,
+            _ => Self::Owned,
+        }
+    }
+}
+
+fn bare(ty: &Type) -> &Type {
+    match ty {
+        Type::Group(group) => bare(&group.elem),
+        _ => ty,
+    }
+}
+
+fn not_a_function(attribute: Attribute, tokens: TokenStream) -> Error {
+    let name = attribute.name();
+    match syn::parse2::<syn::TraitItemFn>(tokens) {
+        Ok(method) => Error::new_spanned(
+            method.sig.ident,
+            format!("`#[{name}]` needs a body to wrap: put it on the method in each `impl`"),
+        ),
+        Err(_) => Error::new(Span::call_site(), format!("`#[{name}]` goes on an `async fn`")),
+    }
+}
+
+/// The block of an `async fn`, or of the `async move { … }` or `Box::pin(async move { … })` that a plain `fn`
+/// ends in. The latter is what `#[async_trait]` leaves, since it expands first.
+fn body_of(item: &mut ItemFn) -> Option<&mut Block> {
+    fn async_block(expr: &mut Expr) -> Option<&mut Block> {
+        match expr {
+            Expr::Async(future) => Some(&mut future.block),
+            Expr::Call(call) if call.func.to_token_stream().to_string().ends_with("Box :: pin") => {
+                async_block(call.args.first_mut()?)
+            }
+            _ => None,
+        }
+    }
+    if item.sig.asyncness.is_some() {
+        return Some(&mut item.block);
+    }
+    match item.block.stmts.last_mut()? {
+        Stmt::Expr(tail, None) => async_block(tail),
+        _ => None,
+    }
+}
+
+fn output_of(item: &ItemFn) -> Option<Type> {
+    struct FutureOutput(Option<Type>);
+    impl Visit<'_> for FutureOutput {
+        fn visit_assoc_type(&mut self, binding: &syn::AssocType) {
+            if binding.ident == "Output" {
+                self.0.get_or_insert_with(|| binding.ty.clone());
+            }
+        }
+    }
+    match (&item.sig.output, item.sig.asyncness) {
+        (ReturnType::Default, Some(_)) => Some(parse_quote!(())),
+        (ReturnType::Type(_, ty), Some(_)) => Some((**ty).clone()),
+        (output, None) => {
+            let mut found = FutureOutput(None);
+            found.visit_return_type(output);
+            found.0
+        }
+    }
+}
+
+fn bindings(pattern: &Pat) -> Vec<&PatIdent> {
+    struct Bindings<'a>(Vec<&'a PatIdent>);
+    impl<'a> Visit<'a> for Bindings<'a> {
+        fn visit_pat_ident(&mut self, binding: &'a PatIdent) {
+            self.0.push(binding);
+            visit::visit_pat_ident(self, binding);
+        }
+    }
+    let mut found = Bindings(Vec::new());
+    found.visit_pat(pattern);
+    found.0
+}
+
+/// `#[async_trait]` renames a parameter that is a pattern to `__arg0`, `__arg1` and so on.
+fn is_positional(name: &Ident) -> bool {
+    name.to_string().strip_prefix("__arg").is_some_and(|index| index.parse::<usize>().is_ok())
+}
+
+/// Removes `let pattern = { let __arg1 = __arg1; __arg1 };`, or for a wildcard `let __arg1 = __arg1;`.
+fn take_destructuring(body: &mut Block, parameter: &Ident) -> Option<syn::Local> {
+    struct Take<'a>(&'a Ident, Option<syn::Local>);
+    impl VisitMut for Take<'_> {
+        fn visit_block_mut(&mut self, block: &mut Block) {
+            let reads_parameter = |init: &syn::LocalInit| match &*init.expr {
+                Expr::Path(path) => path.path.is_ident(self.0),
+                Expr::Block(inner) => inner.block.stmts.last().is_some_and(
+                    |tail| matches!(tail, Stmt::Expr(Expr::Path(path), None) if path.path.is_ident(self.0)),
+                ),
+                _ => false,
+            };
+            let position = block.stmts.iter().position(
+                |statement| matches!(statement, Stmt::Local(local) if local.init.as_ref().is_some_and(reads_parameter)),
+            );
+            match position.map(|position| block.stmts.remove(position)) {
+                Some(Stmt::Local(local)) => self.1 = Some(local),
+                _ => visit_mut::visit_block_mut(self, block),
+            }
+        }
+    }
+    let mut take = Take(parameter, None);
+    take.visit_block_mut(body);
+    take.1
+}

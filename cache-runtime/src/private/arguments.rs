@@ -1,0 +1,74 @@
+//! What the attributes need of a function's arguments. The traits exist for their error messages.
+
+use serde::Serialize;
+
+use super::KeyBuilder;
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be part of a key",
+    label = "keys are rendered through `serde::Serialize`",
+    note = "derive `Serialize`, use a field as in `key = \"{{user.id}}\"`, or leave it out with `skip(…)`"
+)]
+pub trait KeyPart: Serialize {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + ?Sized> KeyPart for T {}
+
+#[inline]
+pub fn write_value<T: KeyPart + ?Sized>(key: &mut KeyBuilder, value: &T) {
+    key.value(value);
+}
+
+#[inline]
+pub fn write_hashed<T: KeyPart + ?Sized>(key: &mut KeyBuilder, value: &T) {
+    key.hashed(value);
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a background refresh cannot take `{Self}` to another task",
+    label = "this is not `Send + 'static`",
+    note = "add `refresh = inline`, so that the caller who wins the lock runs the refresh"
+)]
+pub trait Detachable: Send + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Send + 'static> Detachable for T {}
+
+pub fn detach<T: Detachable>(argument: T) -> T {
+    argument
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a background refresh cannot make its own copy of `{Self}`",
+    label = "this is borrowed from the caller, who does not wait for the refresh",
+    note = "implement `Clone` (cheaply, with shared state behind an `Arc`), or take an `Arc`",
+    note = "or add `refresh = inline`, so that the caller who wins the lock runs the refresh"
+)]
+pub trait Copyable<Owned> {
+    fn copy(&self) -> Owned;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: ToOwned<Owned = Owned> + ?Sized, Owned> Copyable<Owned> for T {
+    fn copy(&self) -> Owned {
+        self.to_owned()
+    }
+}
+
+pub fn copy<T: Copyable<Owned> + ?Sized, Owned>(argument: &T) -> Owned {
+    argument.copy()
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a batch cannot pass `{Self}` to its body more than once",
+    label = "the body runs again for ids whose loader elsewhere failed",
+    note = "take this argument by reference, or implement `Clone`"
+)]
+pub trait Repeatable: Clone {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Clone> Repeatable for T {}
+
+pub fn for_one_run<T: Repeatable>(argument: &T) -> T {
+    argument.clone()
+}

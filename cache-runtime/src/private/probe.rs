@@ -1,0 +1,101 @@
+//! Decisions that generated code makes by type, so that they see through aliases.
+//!
+//! A method call on a [`Probe`] finds the method there if the type fits its `impl`, and otherwise
+//! dereferences to the method of the same name on [`Fallback`].
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::shape::{Fallible, Plain};
+use super::{Cloner, Format};
+use crate::Codec;
+
+/// Stands for the type `T`.
+pub struct Probe<T>(Fallback<T>);
+
+/// Answers for the types that [`Probe`] has no answer for.
+pub struct Fallback<T>(PhantomData<fn() -> T>);
+
+impl<T> Deref for Probe<T> {
+    type Target = Fallback<T>;
+
+    fn deref(&self) -> &Fallback<T> {
+        &self.0
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be cached",
+    label = "a cached value must be `Serialize + DeserializeOwned`",
+    note = "add `#[derive(serde::Serialize, serde::Deserialize)]`, and return owned data"
+)]
+pub trait Cacheable: Serialize + DeserializeOwned {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + DeserializeOwned> Cacheable for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be kept in this process",
+    label = "`local_ttl` needs a value that is `Clone + Send + Sync + 'static`",
+    note = "derive `Clone`, or return an `Arc`, which also makes local hits free of copies"
+)]
+pub trait Local: Clone + Send + Sync + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Clone + Send + Sync + 'static> Local for T {}
+
+impl<T> Probe<T> {
+    pub const NEW: Self = Self(Fallback(PhantomData));
+
+    pub fn of(_: &T) -> Self {
+        Self::NEW
+    }
+
+    pub fn automatic(&self) -> Format<T>
+    where
+        T: Cacheable,
+    {
+        Format::automatic()
+    }
+
+    pub fn pinned<C: Codec>(&self) -> Format<T>
+    where
+        T: Cacheable,
+    {
+        Format::pinned::<C>()
+    }
+
+    pub fn local(&self) -> Option<Cloner<T>>
+    where
+        T: Local,
+    {
+        Some(Cloner::new())
+    }
+}
+
+impl<T, E> Probe<Result<T, E>> {
+    pub fn shape(&self) -> Fallible<T, E> {
+        Fallible::NEW
+    }
+}
+
+// Method lookup ignores `'static`, so an error that is a type parameter without it would match here and then
+// fail to compile. `Unpin` keeps those out: real errors have it, and bounds on parameters hardly ever do.
+impl<E: Clone + Send + Sync + Unpin + 'static> Probe<E> {
+    pub fn cloner(&self) -> Option<Cloner<E>> {
+        Some(Cloner::new())
+    }
+}
+
+impl<T> Fallback<T> {
+    pub fn shape(&self) -> Plain<T> {
+        Plain::NEW
+    }
+
+    pub fn cloner(&self) -> Option<Cloner<T>> {
+        None
+    }
+}

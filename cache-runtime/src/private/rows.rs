@@ -1,0 +1,134 @@
+//! Between the collections in a batch function's signature and the lists that the runtime works on.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::time::Duration;
+
+use super::{Item, Probe, Site, Types, cached_batch};
+
+#[diagnostic::on_unimplemented(
+    message = "a batch cannot take `{Self}` apart and put it together again",
+    label = "expected a collection",
+    note = "take the ids as a slice, a `Vec` or a set, and return a map, or a `Vec` with `key_of`"
+)]
+pub trait Collection<Element> {
+    fn into_vec(self) -> Vec<Element>;
+    fn from_vec(elements: Vec<Element>) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<C: IntoIterator<Item = Element> + FromIterator<Element>, Element> Collection<Element> for C {
+    fn into_vec(self) -> Vec<Element> {
+        self.into_iter().collect()
+    }
+
+    fn from_vec(elements: Vec<Element>) -> Self {
+        elements.into_iter().collect()
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a batch cannot tell which id a `{Self}` belongs to",
+    label = "this is not a map",
+    note = "add `key_of = |value| value.id`, or return a map from id to value"
+)]
+pub trait Pair<K, T> {
+    fn key(&self) -> &K;
+    fn into_value(self) -> T;
+    fn new(key: K, value: T) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<K, T> Pair<K, T> for (K, T) {
+    fn key(&self) -> &K {
+        &self.0
+    }
+
+    fn into_value(self) -> T {
+        self.1
+    }
+
+    fn new(key: K, value: T) -> Self {
+        (key, value)
+    }
+}
+
+/// The ids asked for, which came in a collection of type `C`.
+pub struct Ids<C, Id> {
+    asked: Vec<Id>,
+    collect: fn(Vec<Id>) -> C,
+}
+
+pub fn ids<C: Collection<Id>, Id>(asked: C) -> Ids<C, Id> {
+    Ids { asked: asked.into_vec(), collect: C::from_vec }
+}
+
+impl<C, Id> Ids<C, Id> {
+    pub fn items(&self, when: bool, item: impl FnMut(&Id) -> Item) -> Option<Vec<Item>> {
+        when.then(|| self.asked.iter().map(item).collect())
+    }
+}
+
+/// How the returned collection `R` splits into rows, each with a key `K` and the value `T` that its entry holds.
+pub struct Rows<R, Row, K, T> {
+    split: fn(R) -> Vec<Row>,
+    collect: fn(Vec<Row>) -> R,
+    key: fn(&Row) -> K,
+    value: fn(Row) -> T,
+    row: fn(K, T) -> Row,
+}
+
+impl<R> Probe<R> {
+    pub fn rows_of_pairs<Row: Pair<K, T>, K: Clone, T>(&self) -> Rows<R, Row, K, T>
+    where
+        R: Collection<Row>,
+    {
+        let (split, collect) = (R::into_vec, R::from_vec);
+        Rows { split, collect, key: |row| row.key().clone(), value: Row::into_value, row: Row::new }
+    }
+
+    pub fn rows_by<T, K>(&self, key: fn(&T) -> K) -> Rows<R, T, K, T>
+    where
+        R: Collection<T>,
+    {
+        Rows { split: R::into_vec, collect: R::from_vec, key, value: |row| row, row: |_, value| value }
+    }
+}
+
+impl<R, Row, K, T> Rows<R, Row, K, T> {
+    pub fn value(&self) -> Probe<T> {
+        Probe::NEW
+    }
+}
+
+/// [`cached_batch`] in the function's own types. `K` differs from `Id` where `&[&str]` gives a map by `String`.
+#[expect(clippy::too_many_arguments, reason = "only generated code calls it")]
+pub async fn batch<C, Id, R, Row, K, T, E, S, Fut>(
+    site: Site<'_>,
+    ids: Ids<C, Id>,
+    items: Option<Vec<Item>>,
+    rows: Rows<R, Row, K, T>,
+    types: Types<T, E>,
+    keep: impl Fn(&T) -> Option<Duration>,
+    state: S,
+    mut body: impl FnMut(S, C) -> Fut,
+) -> Result<R, E>
+where
+    Id: Clone + Eq + Hash,
+    K: From<Id> + Eq + Hash,
+    Fut: Future<Output = (S, Result<R, E>)>,
+{
+    let Rows { split, collect, key, value, row } = rows;
+    let load = move |state, missing: Vec<Id>| {
+        let mut unanswered: HashMap<K, Id> =
+            missing.iter().map(|id| (id.clone().into(), id.clone())).collect();
+        let loading = body(state, (ids.collect)(missing));
+        async move {
+            let (state, loaded) = loading.await;
+            let pair = |row| Some((unanswered.remove(&key(&row))?, value(row)));
+            (state, loaded.map(|rows| split(rows).into_iter().filter_map(pair).collect()))
+        }
+    };
+    let found = cached_batch(site, ids.asked, items, types, keep, state, load).await?;
+    Ok(collect(found.into_iter().map(|(id, value)| row(id.into(), value)).collect()))
+}
