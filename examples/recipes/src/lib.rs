@@ -1,0 +1,1 @@
+//! Short, tested examples of one pattern each.
