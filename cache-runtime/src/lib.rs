@@ -14,6 +14,8 @@ mod key;
 mod local;
 mod observe;
 mod outage;
+#[cfg(feature = "sqlx")]
+pub mod outbox;
 mod policy;
 mod runtime;
 mod settings;

@@ -8,6 +8,8 @@ mod event;
 mod hot_keys;
 mod large_keys;
 mod occurrences;
+#[cfg(feature = "sqlx")]
+mod outbox;
 mod outcome;
 mod stats;
 mod store;
@@ -17,6 +19,8 @@ mod tests;
 
 pub(crate) use cache::CacheObserver;
 pub(crate) use event::Event;
+#[cfg(feature = "sqlx")]
+pub(crate) use outbox::OutboxObserver;
 pub use outcome::Outcome;
 pub use stats::{CacheStats, HotKey, LargeKey, Percentiles, RedisStats};
 pub(crate) use store::StoreObserver;

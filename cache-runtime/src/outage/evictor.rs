@@ -78,16 +78,22 @@ impl Evictor {
 
     /// Evicts now, and queues what fails. The error is the first failure.
     pub(crate) async fn evict(self: &Arc<Self>, doomed: &[Doomed]) -> Result<(), (Doomed, StoreError)> {
-        let results = self.send(doomed).await;
-        self.remember(
-            doomed.iter().zip(&results).filter(|(_, result)| result.is_ok()).map(|(doomed, _)| doomed),
-        );
+        let results = self.try_evict(doomed).await;
         let failed =
             doomed.iter().zip(results).filter_map(|(doomed, result)| Some((doomed.clone(), result.err()?)));
         let (failed, causes): (Vec<_>, Vec<_>) = failed.unzip();
         let first = failed.first().cloned().zip(causes.into_iter().next());
         self.evict_later(failed);
         first.map_or(Ok(()), Err)
+    }
+
+    /// Evicts now, and leaves what fails to the caller.
+    pub(crate) async fn try_evict(&self, doomed: &[Doomed]) -> Vec<Result<(), StoreError>> {
+        let results = self.send(doomed).await;
+        self.remember(
+            doomed.iter().zip(&results).filter(|(_, result)| result.is_ok()).map(|(doomed, _)| doomed),
+        );
+        results
     }
 
     /// From now on, this process does not trust these keys until they have been evicted.

@@ -36,6 +36,12 @@ pub(crate) trait Store: Send + Sync {
 
     /// The primaries whose circuit breaker is open.
     fn unreachable(&self) -> Vec<String>;
+
+    /// Whether other processes see its entries.
+    #[cfg(feature = "sqlx")]
+    fn is_shared(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -160,6 +160,11 @@ impl Store for RedisStore {
         self.router.common.background.spawn(task);
     }
 
+    #[cfg(feature = "sqlx")]
+    fn is_shared(&self) -> bool {
+        true
+    }
+
     fn unreachable(&self) -> Vec<String> {
         let map = self.router.map.load();
         if map.shards.is_empty() {
