@@ -23,6 +23,27 @@ pub(crate) struct StoreObserver {
 struct Breaker {
     open: bool,
     metric: Gauge,
+    /// A flapping link can trip it on every call.
+    trips: Occurrences,
+    /// A recovery is logged only if its outage was.
+    was_logged: bool,
+}
+
+impl Breaker {
+    fn new(node: &str) -> Self {
+        Self {
+            open: false,
+            metric: gauge!(
+                description: "1 while the circuit breaker keeps calls from a Redis server",
+                "cache_redis_breaker_open", "node" => node.to_owned()
+            ),
+            trips: Occurrences::new(counter!(
+                description: "How often the circuit breaker opened",
+                "cache_redis_breaker_trips_total", "node" => node.to_owned()
+            )),
+            was_logged: false,
+        }
+    }
 }
 
 impl Default for StoreObserver {
@@ -65,24 +86,22 @@ impl StoreObserver {
             .report(|suppressed| tracing::warn!(node, %cause, suppressed, "A request to Redis failed"));
     }
 
-    /// Sets a node's breaker state, and logs it if it changed. A new node counts as closed.
+    /// Sets a node's breaker state, and logs a change. A new node counts as closed.
     pub(crate) fn breaker(&self, node: &str, open: bool) {
-        let was_open = {
-            let mut breakers = self.breakers.lock();
-            let breaker = breakers.entry(node.to_owned()).or_insert_with(|| Breaker {
-                open: false,
-                metric: gauge!(
-                    description: "1 while the circuit breaker keeps calls from a Redis server",
-                    "cache_redis_breaker_open", "node" => node.to_owned()
-                ),
-            });
-            breaker.metric.set(u8::from(open));
-            std::mem::replace(&mut breaker.open, open)
-        };
-        match (was_open, open) {
-            (false, true) => tracing::warn!(node, "Redis is unreachable, so the circuit breaker opened"),
-            (true, false) => tracing::info!(node, "Redis is back, so the circuit breaker closed"),
-            _ => {}
+        let mut breakers = self.breakers.lock();
+        let breaker = breakers.entry(node.to_owned()).or_insert_with(|| Breaker::new(node));
+        breaker.metric.set(u8::from(open));
+        let mut suppressed = None;
+        if !std::mem::replace(&mut breaker.open, open) && open {
+            breaker.trips.report(|count| suppressed = Some(count));
+            breaker.was_logged = suppressed.is_some();
+        }
+        let has_recovered = !open && std::mem::take(&mut breaker.was_logged);
+        drop(breakers);
+        if let Some(suppressed) = suppressed {
+            tracing::warn!(node, suppressed, "Redis is unreachable, so the circuit breaker opened");
+        } else if has_recovered {
+            tracing::info!(node, "Redis is back, so the circuit breaker closed");
         }
     }
 

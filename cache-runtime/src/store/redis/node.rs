@@ -98,6 +98,7 @@ impl Node {
             role,
             common,
         });
+        node.common.observer.breaker(&node.name, false);
         node.common.background.spawn(Self::watch(Arc::downgrade(&node), node.breaker.subscribe()));
         node
     }
