@@ -2,7 +2,7 @@
 
 use redis::Value;
 
-use super::link::describe;
+use super::link::{Link, describe};
 use super::router::Router;
 use crate::store::{Source, StoreError};
 
@@ -27,14 +27,20 @@ pub(super) async fn check(router: &Router) -> Result<(), StoreError> {
         &["EVALSHA", &"0".repeat(40), "0"],
         &["PUBLISH", channel, ""],
     ];
+    let cluster_trials: &[&[&str]] =
+        if router.common.clustered { &[&["ASKING"], &["READONLY"]] } else { &[] };
+    let trials = [trials, cluster_trials].concat();
     let mut commands = redis::pipe();
-    for trial in trials {
+    for trial in &trials {
         commands.cmd(trial[0]).arg(&trial[1..]);
     }
     let node = router.map.load().node_for(key.as_bytes(), Source::Primary).cloned();
     let node = node.ok_or_else(super::no_primary)?;
+    // Not through the node: a denied heartbeat opens its breaker, and trials change a connection's state.
+    let replies = Link::new(&node.info, None, router.common.timeout).send(&commands, 1).await;
+    let replies = replies.map_err(|error| StoreError::new(format_args!("{}: {error}", node.name)))?;
     let mut denied = Vec::new();
-    for (trial, reply) in trials.iter().zip(node.ask(commands).await?) {
+    for (trial, reply) in trials.iter().zip(replies) {
         let Value::ServerError(error) = reply else { continue };
         let cause = describe(&error);
         match error.code() {
@@ -44,9 +50,12 @@ pub(super) async fn check(router: &Router) -> Result<(), StoreError> {
                     node.name
                 )));
             }
-            "NOPERM" if cause.contains("channel") => denied.push(format!("&{channel}")),
-            "NOPERM" if cause.contains("key") => denied.push(format!("~{}*", key.trim_end_matches("#probe"))),
-            "NOPERM" => denied.push(format!("+{}", trial[0].to_ascii_lowercase())),
+            // The text varies by version and may hold the user's name, which cannot have a space.
+            "NOPERM" if cause.contains(" to run ") => {
+                denied.push(format!("+{}", trial[0].to_ascii_lowercase()))
+            }
+            "NOPERM" if trial[0] == "PUBLISH" => denied.push(format!("&{channel}")),
+            "NOPERM" => denied.push(format!("~{}*", key.trim_end_matches("#probe"))),
             "ERR" if cause.contains("unknown command") => {
                 return Err(StoreError::new(format_args!("{} has no {} command", node.name, trial[0])));
             }
