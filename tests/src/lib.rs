@@ -1,1 +1,3 @@
 //! Fixtures shared by the test binaries.
+
+pub mod urls;
