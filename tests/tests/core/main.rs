@@ -1,0 +1,19 @@
+//! The lock flow, eviction, batches and the lock alone, through the attributes and the public API.
+
+mod batches;
+mod by_hand;
+mod evict_attribute;
+mod eviction_races;
+mod exclusive;
+mod failed_loads;
+mod fixtures;
+mod keys;
+mod local_tier;
+mod one_load;
+mod options;
+mod processes;
+mod runtimes;
+mod scopes;
+mod takeover;
+mod values;
+mod writers;

@@ -1,0 +1,160 @@
+//! Values that cannot be stored, and entries that cannot be trusted.
+
+use cache_runtime::{Outcome, cache_key, distributed_cacheable, with_outcome};
+use cache_tests::{Db, Error, Fleet, builder, on_both_stores};
+use serde::{Deserialize, Serialize, Serializer};
+use testkit::Redis;
+
+use crate::fixtures::*;
+
+on_both_stores!(
+    a_value_that_cannot_be_serialized_still_reaches_every_caller,
+    a_type_with_swapped_fields_is_a_miss,
+);
+
+async fn a_value_that_cannot_be_serialized_still_reaches_every_caller(fleet: Fleet) {
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Stubborn(u64);
+
+    impl Serialize for Stubborn {
+        fn serialize<S: Serializer>(&self, _: S) -> Result<S::Ok, S::Error> {
+            Err(serde::ser::Error::custom("never"))
+        }
+    }
+
+    #[distributed_cacheable(cache = "stubborn", key = "one", skip(db), wait = 50s, lease = 2m)]
+    async fn stubborn(db: Db) -> Result<Stubborn, Error> {
+        Ok(Stubborn(db.read().await))
+    }
+
+    let db = Db::default();
+    let loader = db.pause(stubborn(db)).await;
+    let waiters = fleet.start(20, |_| stubborn(db)).await;
+    assert_eq!(loader.finish().await.unwrap(), Stubborn(1));
+    assert!(waiters.await.into_iter().all(|answer| answer.unwrap() == Stubborn(1)));
+    assert!(fleet.here.cache("stubborn").stats().encode_failures > 0);
+    assert!(fleet.here.health().is_healthy());
+    assert_eq!(fleet.here.stats().errors, 0);
+}
+
+async fn a_type_with_swapped_fields_is_a_miss(fleet: Fleet) {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Before {
+        price: u64,
+        stock: u64,
+    }
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct After {
+        stock: u64,
+        price: u64,
+    }
+
+    #[distributed_cacheable(cache = "offers", key = "one")]
+    async fn offer() -> After {
+        After { stock: 3, price: 999 }
+    }
+
+    let offers = fleet.there.cache("offers");
+    offers.put(cache_key!("one"), &Before { price: 999, stock: 3 }).await.unwrap();
+    for outcome in [Outcome::Loaded, Outcome::Hit] {
+        assert_eq!(with_outcome(offer()).await, (After { stock: 3, price: 999 }, outcome));
+    }
+    assert_eq!(fleet.here.cache("offers").stats().shape_mismatches, 1);
+    assert_eq!(offers.get::<Before>(cache_key!("one")).await.unwrap(), None);
+}
+
+#[distributed_cacheable(cache = "texts", key = "{length}")]
+async fn text(length: usize) -> String {
+    "x".repeat(length)
+}
+
+#[tokio::test]
+async fn a_damaged_entry_is_a_counted_miss_and_is_repaired() {
+    const KEY: &str = "cache:texts:20";
+    let redis = Redis::start();
+    let fleet = Fleet::on(&redis).await;
+    let damages: [fn(&mut Vec<u8>); 6] = [
+        |entry| entry.truncate(entry.len() - 1),
+        |entry| entry.truncate(50),
+        |entry| *entry.last_mut().unwrap() ^= 1,
+        |entry| entry.push(0),
+        // In bincode, a length of 2^64 - 1.
+        |entry| drop(entry.splice(entry.len() - 21.., [253, 255, 255, 255, 255, 255, 255, 255, 255])),
+        |entry| *entry = b"written by another program".into(),
+    ];
+    text(20).await;
+    for (damage, count) in damages.into_iter().zip(1..) {
+        let mut entry = redis.query(("GET", KEY));
+        damage(&mut entry);
+        redis.run(("SET", KEY, entry));
+        for outcome in [Outcome::Loaded, Outcome::Hit] {
+            assert_eq!(with_outcome(text(20)).await, ("x".repeat(20), outcome), "damage {count}");
+        }
+        assert_eq!(fleet.here.cache("texts").stats().damaged_entries, count);
+        assert!(redis.query::<i64>(("PTTL", KEY)) > 0);
+    }
+}
+
+#[tokio::test]
+async fn another_keys_entry_or_another_redis_type_is_a_miss() {
+    let redis = Redis::start();
+    let _fleet = Fleet::on(&redis).await;
+    text(1).await;
+    redis.run(("RENAME", "cache:texts:1", "cache:texts:2"));
+    redis.run(("RPUSH", "cache:texts:3", "a list"));
+    for outcome in [Outcome::Loaded, Outcome::Hit] {
+        for length in [2, 3] {
+            assert_eq!(with_outcome(text(length)).await, ("x".repeat(length), outcome));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_value_over_the_limit_is_returned_and_not_stored() {
+    let redis = Redis::start();
+    let runtime = builder(redis.url()).max_value_bytes(1000).connect().await.unwrap();
+    let _default = runtime.install_for_thread();
+    for _ in 0..2 {
+        assert_eq!(with_outcome(text(2000)).await, ("x".repeat(2000), Outcome::Loaded));
+    }
+    assert_eq!(runtime.cache("texts").stats().oversized_values, 2);
+    assert_eq!(redis.query::<u64>("DBSIZE"), 0);
+
+    text(900).await;
+    assert_eq!(with_outcome(text(900)).await.1, Outcome::Hit);
+    runtime.cache("texts").put(cache_key!("900"), &"y".repeat(2000)).await.unwrap();
+    assert_eq!(redis.query::<u64>("DBSIZE"), 0, "a put that is too large evicts");
+}
+
+#[tokio::test]
+async fn a_pinned_codec_writes_the_entry_and_any_reader_can_use_it() {
+    #[distributed_cacheable(cache = "texts", key = "3", codec = Json)]
+    async fn json() -> String {
+        "abc".into()
+    }
+
+    let redis = Redis::start();
+    let _fleet = Fleet::on(&redis).await;
+    json().await;
+    assert!(redis.query::<Vec<u8>>(("GET", "cache:texts:3")).ends_with(br#""abc""#));
+    assert_eq!(text(3).await, "abc");
+}
+
+#[tokio::test]
+async fn every_version_has_the_same_key_and_only_its_own_value() {
+    #[distributed_cacheable(cache = "rows", key = "{id}", version = 2)]
+    async fn next_version(id: u64) -> u64 {
+        id + 100
+    }
+
+    let (redis, db) = (Redis::start(), Db::default());
+    let fleet = Fleet::on(&redis).await;
+    row(db, 1).await;
+    for outcome in [Outcome::Loaded, Outcome::Hit] {
+        assert_eq!(with_outcome(next_version(1)).await, (101, outcome));
+    }
+    assert_eq!(redis.query::<Vec<String>>(("KEYS", "*")), ["cache:rows:1"]);
+    assert_eq!(with_outcome(row(db, 1)).await, (1, Outcome::Loaded));
+    assert_eq!(fleet.here.cache("rows").stats().shape_mismatches, 2);
+}
