@@ -1,0 +1,102 @@
+//! A crowd of callers that want the first page of bestsellers at once, and three ways to serve them.
+
+use std::time::Duration;
+
+use cache_runtime::{Cache, Key, cache_key};
+use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
+
+use crate::shop::{BESTSELLERS, Bestseller, Page, Query, Shop, ShopError};
+
+/// The approaches without the attribute would take minutes to serve a large crowd.
+pub const CUT_OFF: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Approach {
+    /// Read the cache. On a miss, query and store.
+    CacheAside,
+    /// The same, with the query under a lock but no second look at the cache.
+    LockOnly,
+    /// `#[distributed_cacheable]`.
+    Attribute,
+}
+
+/// What a crowd cost.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub callers: u32,
+    /// Times that the ranking query ran.
+    pub loads: u64,
+    /// Callers that failed, or were cut off.
+    pub errors: u32,
+}
+
+impl Approach {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::CacheAside => "plain cache-aside",
+            Self::LockOnly => "lock, no second check",
+            Self::Attribute => "#[distributed_cacheable]",
+        }
+    }
+
+    /// Makes the key cold.
+    pub async fn evict(self, shop: &Shop) {
+        // While the link is cut the eviction is queued, and every call misses anyway.
+        let _ = self.cache(shop).evict(key()).await;
+    }
+
+    pub async fn stampede(self, shop: &Shop, callers: u32) -> Tally {
+        let loads_before = shop.database.count(Query::Bestsellers);
+        let mut crowd: JoinSet<_> = (0..callers).map(|_| self.call(shop.clone())).collect();
+        let mut served = 0;
+        let serve_all = async {
+            while let Some(answer) = crowd.join_next().await {
+                served += u32::from(matches!(answer, Ok(Ok(_))));
+            }
+        };
+        match self {
+            // It has its own bound, `wait`.
+            Self::Attribute => serve_all.await,
+            Self::CacheAside | Self::LockOnly => tokio::time::timeout(CUT_OFF, serve_all).await.unwrap_or(()),
+        }
+        crowd.shutdown().await;
+        Tally {
+            callers,
+            loads: shop.database.count(Query::Bestsellers) - loads_before,
+            errors: callers - served,
+        }
+    }
+
+    async fn call(self, shop: Shop) -> Result<Vec<Bestseller>, ShopError> {
+        if let Self::Attribute = self {
+            return shop.best_sellers(Page::default()).await;
+        }
+        let cache = self.cache(&shop);
+        if let Ok(Some(ranking)) = cache.get(key()).await {
+            return Ok(ranking);
+        }
+        let _lock = match self {
+            Self::LockOnly => Some(shop.cache.lock(key()).acquire().await?),
+            _ => None,
+        };
+        let ranking = shop.query_best_sellers(Page::default()).await?;
+        // A failed store is no reason to fail the caller.
+        let _ = cache.put(key(), &ranking).await;
+        Ok(ranking)
+    }
+
+    fn cache(self, shop: &Shop) -> Cache {
+        shop.cache.cache(match self {
+            Self::CacheAside => "demo.cacheAside",
+            Self::LockOnly => "demo.lockOnly",
+            Self::Attribute => BESTSELLERS,
+        })
+    }
+}
+
+fn key() -> Key {
+    let page = Page::default();
+    cache_key!("{page.number}:{page.size}")
+}
