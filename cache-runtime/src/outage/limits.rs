@@ -2,10 +2,13 @@
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::time::Instant;
 
 use foldhash::HashMap;
 use governor::clock::Clock;
-use governor::{DefaultDirectRateLimiter, Quota};
+use governor::middleware::NoOpMiddleware;
+use governor::state::{InMemoryState, NotKeyed};
+use governor::{Quota, RateLimiter};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -18,8 +21,19 @@ pub(crate) struct Limits {
     pace: Mutex<HashMap<u32, Arc<Pacer>>>,
 }
 
+/// The clock that callers sleep and time out by, which a test may have paused.
+struct TokioClock;
+
+impl Clock for TokioClock {
+    type Instant = Instant;
+
+    fn now(&self) -> Instant {
+        tokio::time::Instant::now().into_std()
+    }
+}
+
 struct Pacer {
-    limiter: DefaultDirectRateLimiter,
+    limiter: RateLimiter<NotKeyed, InMemoryState, TokioClock, NoOpMiddleware<Instant>>,
     /// Callers line up here, so that one sleeps until the next turn and the order is fair.
     line: tokio::sync::Mutex<()>,
 }
@@ -30,7 +44,10 @@ impl Pacer {
         // A burst of 20 ms' worth makes up for the timer's coarseness.
         let quota = Quota::per_second(at_least_one(per_second.min(1_000_000)))
             .allow_burst(at_least_one(per_second / 50));
-        Self { limiter: DefaultDirectRateLimiter::direct(quota), line: tokio::sync::Mutex::default() }
+        Self {
+            limiter: RateLimiter::direct_with_clock(quota, TokioClock),
+            line: tokio::sync::Mutex::default(),
+        }
     }
 
     fn try_turn(&self) -> bool {
