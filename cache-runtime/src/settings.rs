@@ -133,7 +133,7 @@ fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Er
 
 /// Declares each overridable option once: its field, its parser, which names it in errors, and its effect.
 macro_rules! cache_settings {
-    (durations { $($duration:ident: $parser:literal),* } limits { $($limit:ident),* }) => {
+    (durations { $($duration:ident: $parser:literal),* } limits { $($limit:ident: $limit_parser:literal),* }) => {
         /// Overrides the options of the same names for every function of one cache.
         ///
         /// `local_ttl` changes only functions that have it, and `load_timeout` only those that can
@@ -150,6 +150,7 @@ macro_rules! cache_settings {
             )*
             $(
                 #[doc = concat!("Overrides `", stringify!($limit), "`.")]
+                #[serde(deserialize_with = $limit_parser)]
                 pub $limit: Option<NonZeroU32>,
             )*
         }
@@ -157,6 +158,13 @@ macro_rules! cache_settings {
         $(
             fn $duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
                 duration(stringify!($duration), deserializer).map(Some)
+            }
+        )*
+        $(
+            fn $limit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<NonZeroU32>, D::Error> {
+                Option::deserialize(deserializer).map_err(|cause| {
+                    D::Error::custom(format_args!("`{}` needs a number above zero: {cause}", stringify!($limit)))
+                })
             }
         )*
 
@@ -178,5 +186,5 @@ cache_settings! {
         stale_while_revalidate: "stale_while_revalidate", stale_if_error: "stale_if_error",
         refresh_ahead: "refresh_ahead"
     }
-    limits { max_concurrent_loads, max_loads_per_second }
+    limits { max_concurrent_loads: "max_concurrent_loads", max_loads_per_second: "max_loads_per_second" }
 }
