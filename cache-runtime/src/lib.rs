@@ -5,6 +5,9 @@
 
 mod address;
 mod api;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod context;
 mod engine;
 mod entry;

@@ -6,6 +6,8 @@
 mod clock;
 mod discovery;
 mod exchange;
+#[cfg(feature = "cli")]
+mod inspect;
 mod lane;
 mod large;
 mod link;
@@ -25,6 +27,8 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot, watch};
 
 use self::exchange::Courier;
+#[cfg(feature = "cli")]
+pub(crate) use self::inspect::{Glance, Primary};
 use self::lane::Queue;
 use self::large::LargeKeys;
 use self::node::{Common, Traffic};
@@ -44,6 +48,12 @@ pub(crate) struct RedisStore {
 
 fn no_primary() -> StoreError {
     StoreError::new("no sentinel has named the primary yet")
+}
+
+fn not_standalone(server: &str) -> StoreError {
+    StoreError::new(format_args!(
+        "{server} is a Redis Cluster node: use a redis+cluster:// URL and the `cluster` feature"
+    ))
 }
 
 /// Renewals and notices get a thread of their own, so that a body that blocks cannot delay them.

@@ -175,6 +175,13 @@ impl Node {
         self.common.background.spawn(send).await.map_err(StoreError::new)?
     }
 
+    /// Sends on a new connection, whose state the commands may change, and past the breaker, which a
+    /// denied heartbeat opens too.
+    pub(super) async fn ask_aside(&self, commands: &Pipeline) -> Result<Vec<Value>, StoreError> {
+        let replies = Link::new(&self.info, None, self.common.timeout).send(commands, 1).await;
+        replies.map_err(|error| StoreError::new(format_args!("{}: {error}", self.name)))
+    }
+
     fn trip(&self, error: &LinkError) -> StoreError {
         let Common { observer, topology_in_doubt, .. } = &*self.common;
         match error {

@@ -2,7 +2,7 @@
 
 use redis::Value;
 
-use super::link::{Link, describe};
+use super::link::describe;
 use super::router::Router;
 use crate::store::{Source, StoreError};
 
@@ -36,19 +36,13 @@ pub(super) async fn check(router: &Router) -> Result<(), StoreError> {
     }
     let node = router.map.load().node_for(key.as_bytes(), Source::Primary).cloned();
     let node = node.ok_or_else(super::no_primary)?;
-    // Not through the node: a denied heartbeat opens its breaker, and trials change a connection's state.
-    let replies = Link::new(&node.info, None, router.common.timeout).send(&commands, 1).await;
-    let replies = replies.map_err(|error| StoreError::new(format_args!("{}: {error}", node.name)))?;
     let mut denied = Vec::new();
-    for (trial, reply) in trials.iter().zip(replies) {
+    for (trial, reply) in trials.iter().zip(node.ask_aside(&commands).await?) {
         let Value::ServerError(error) = reply else { continue };
         let cause = describe(&error);
         match error.code() {
             "MOVED" | "CROSSSLOT" if !router.common.clustered => {
-                return Err(StoreError::new(format_args!(
-                    "{} is a Redis Cluster node: use a redis+cluster:// URL and the `cluster` feature",
-                    node.name
-                )));
+                return Err(super::not_standalone(&node.name));
             }
             // The text varies by version and may hold the user's name, which cannot have a space.
             "NOPERM" if cause.contains(" to run ") => {

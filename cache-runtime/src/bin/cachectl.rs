@@ -1,0 +1,5 @@
+//! Inspects and evicts what cache-runtime keeps in Redis.
+
+fn main() -> std::process::ExitCode {
+    cache_runtime::cli::main()
+}
