@@ -2,6 +2,7 @@
 
 mod db;
 mod fleet;
+pub mod hot_key;
 mod order;
 pub mod urls;
 
