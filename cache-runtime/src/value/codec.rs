@@ -44,7 +44,7 @@ pub(super) fn id<C: Codec>() -> u16 {
 }
 
 /// A label for an entry's codec, also for one that is not compiled in.
-#[cfg(feature = "cli")]
+#[cfg(any(test, feature = "cli"))]
 pub(crate) fn codec_name(codec: u16) -> &'static str {
     match codec {
         BINCODE => "bincode",

@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 pub use codec::Bincode;
 #[cfg(feature = "json")]
 pub use codec::Json;
-#[cfg(feature = "cli")]
+#[cfg(any(test, feature = "cli"))]
 pub(crate) use codec::codec_name;
 pub use codec::{Codec, MessagePack};
 pub(crate) use decode::DecodeError;
