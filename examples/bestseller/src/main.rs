@@ -10,7 +10,7 @@ use std::io::{self, IsTerminal};
 
 use clap::{Parser, Subcommand};
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{Targets, dynamic_filter_fn};
 use tracing_subscriber::prelude::*;
 
 use crate::demo::stampede;
@@ -39,7 +39,8 @@ async fn main() -> anyhow::Result<()> {
     // sqlx would warn once for every caller that a stampede holds up.
     let levels = Targets::new().with_default(Level::INFO).with_target("sqlx", Level::ERROR);
     let log = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
-    tracing_subscriber::registry().with(log).with(levels).init();
+    let until_stopped = dynamic_filter_fn(|_, _| !demo::private_redis_stopped());
+    tracing_subscriber::registry().with(log).with(until_stopped).with(levels).init();
 
     match cli.command {
         None => serve::run(cli.serve).await,

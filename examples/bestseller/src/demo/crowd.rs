@@ -1,5 +1,6 @@
 //! A crowd of callers that want the first page of bestsellers at once, and three ways to serve them.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use cache_runtime::{Cache, Key, cache_key};
@@ -10,6 +11,10 @@ use crate::shop::{BESTSELLERS, Bestseller, Page, Query, Shop, ShopError};
 
 /// The approaches without the attribute would take minutes to serve a large crowd.
 pub const CUT_OFF: Duration = Duration::from_secs(5);
+
+/// How the reads without the attribute went. The runtime counts no outcome for a plain `get`.
+pub static PLAIN_HITS: AtomicU64 = AtomicU64::new(0);
+pub static PLAIN_MISSES: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Clone, Copy, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -75,8 +80,10 @@ impl Approach {
         }
         let cache = self.cache(&shop);
         if let Ok(Some(ranking)) = cache.get(key()).await {
+            PLAIN_HITS.fetch_add(1, Ordering::Relaxed);
             return Ok(ranking);
         }
+        PLAIN_MISSES.fetch_add(1, Ordering::Relaxed);
         let _lock = match self {
             Self::LockOnly => Some(shop.cache.lock(key()).acquire().await?),
             _ => None,

@@ -8,4 +8,4 @@ mod store;
 
 pub use self::link::Link;
 pub use self::page::routes;
-pub use self::store::{Store, StoreOptions};
+pub use self::store::{Store, StoreOptions, private_redis_stopped};

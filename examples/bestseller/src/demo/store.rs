@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -65,6 +66,13 @@ impl fmt::Display for Store {
     }
 }
 
+static STOPPED: AtomicBool = AtomicBool::new(false);
+
+/// An installed runtime lives as long as the process, so it sees the private server go and would warn of it.
+pub fn private_redis_stopped() -> bool {
+    STOPPED.load(Ordering::SeqCst)
+}
+
 /// A `redis-server` that ends with this process, even under `kill -9`.
 pub struct PrivateRedis {
     url: String,
@@ -103,6 +111,7 @@ impl PrivateRedis {
 
 impl Drop for PrivateRedis {
     fn drop(&mut self) {
+        STOPPED.store(true, Ordering::SeqCst);
         // Waiting closes its input first.
         let _ = self.server.wait();
     }

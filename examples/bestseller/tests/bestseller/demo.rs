@@ -18,7 +18,8 @@ async fn the_page_fires_bounded_stampedes() {
     }
     let loads = fire("cache-aside", 6).await.json()["loads"].as_u64().unwrap();
     assert!(loads > 1);
-    assert_eq!(shop.get("/demo/stats").await.json()["queries"], 2 + loads);
+    let stats = shop.get("/demo/stats").await.json();
+    assert_eq!((&stats["queries"], &stats["calls"]), (&json!(2 + loads), &json!(406)));
     assert_eq!(fire("attribute", 10_001).await.status, 400);
 }
 

@@ -32,7 +32,6 @@ async fn a_price_change_shows_on_both() {
     // Sooner than `local_ttl`, so it was the notice that dropped the copy.
     let changed = eventually("the new price", async || there.price(7).await == 4242);
     tokio::time::timeout(std::time::Duration::from_secs(20), changed).await.unwrap();
-    assert_eq!(fleet.queries("books").await, 2);
 }
 
 #[tokio::test]

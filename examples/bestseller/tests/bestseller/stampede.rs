@@ -57,7 +57,7 @@ fn the_table_sets_the_attribute_beside_the_other_approaches() {
 #[test]
 fn a_given_redis_is_cold_every_time_and_its_password_is_never_printed() {
     let redis = Redis::start();
-    redis.run(&["ACL", "SETUSER", "shop", "on", ">right-secret", "~*", "&*", "+@all"]);
+    redis.run(("ACL", "SETUSER", "shop", "on", ">right-secret", "~*", "&*", "+@all"));
     let with_password = |command: &mut Command, password: &str| {
         let run = run(command.env("REDIS_URL", format!("redis://shop:{password}@{}", redis.address())));
         assert!(!format!("{}{}", run.stdout, run.stderr).contains(password), "{}{}", run.stdout, run.stderr);

@@ -2,7 +2,7 @@
 
 const SPAN_MS = 60_000;
 const [WIDTH, HEIGHT] = [380, 160];
-const [LEFT, RIGHT, TOP, BOTTOM] = [56, 378, 28, 140];
+const [LEFT, RIGHT, TOP, BOTTOM] = [64, 378, 28, 140];
 
 function shape(name, attributes, text = "") {
   const element = document.createElementNS("http://www.w3.org/2000/svg", name);

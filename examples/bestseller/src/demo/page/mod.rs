@@ -1,6 +1,7 @@
 //! The page, and the routes behind its controls.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use axum::extract::State;
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::Link;
-use super::crowd::Approach;
+use super::crowd::{Approach, PLAIN_HITS, PLAIN_MISSES};
 use crate::shop::{BESTSELLERS, BOOKS, Shop, check};
 
 struct Demo {
@@ -42,11 +43,12 @@ pub fn routes(shop: Shop, link: Link, store: String) -> Router {
 /// Running totals. The page turns them into rates.
 async fn stats(State(demo): State<Arc<Demo>>) -> Json<Value> {
     let caches = [BESTSELLERS, BOOKS].map(|name| demo.shop.cache.cache(name).stats());
+    let [hits, misses] = [&PLAIN_HITS, &PLAIN_MISSES].map(|count| count.load(Ordering::Relaxed));
     let switch = demo.link.switch();
     Json(json!({
         "queries": demo.shop.database.total_count(),
-        "calls": caches.iter().map(|cache| cache.calls()).sum::<u64>(),
-        "hits": caches.iter().map(|cache| cache.local_hits + cache.hits + cache.stale).sum::<u64>(),
+        "calls": hits + misses + caches.iter().map(|cache| cache.calls()).sum::<u64>(),
+        "hits": hits + caches.iter().map(|cache| cache.local_hits + cache.hits + cache.stale).sum::<u64>(),
         "healthy": demo.shop.cache.health().is_healthy(),
         "store": demo.store,
         "cut": switch.is_ok_and(|cut| *cut.borrow()),

@@ -91,6 +91,8 @@ $("#stampede").onsubmit = action(async ({ target: form, submitter }) => {
 });
 
 function showRun({ approach, callers, loads, errors, seconds }) {
+  // A stampede lasts as long as its slowest caller.
+  latencies.push(seconds * 1000);
   $("#no-runs")?.remove();
   const row = $("#runs").insertRow(0);
   const cells = [
@@ -152,6 +154,6 @@ async function showChange(label, notice) {
 $("#previous").onclick = action(() => showRanking(page - 1));
 $("#next").onclick = action(() => showRanking(page + 1));
 
-action(() => showRanking())();
+await action(() => showRanking())();
 forever(100, visit);
 forever(500, sample);
