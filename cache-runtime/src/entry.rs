@@ -116,9 +116,22 @@ impl Stamp {
     /// A tag is an entry with an open epoch and no value. An entry with a value can serve as one too.
     pub(crate) fn with(self, tag: &Address, entry: &[u8]) -> Option<Self> {
         let lock = LockState::read(entry)?;
-        let mut generation = [0; 16];
-        Epoch::write(Some(value_epoch(entry).or(lock.epoch)?), &mut generation.as_mut_slice());
-        Some(Self(self.0.wrapping_add(xxh3_64_with_seed(&generation, xxh3_64(tag.bytes())))))
+        match value_epoch(entry) {
+            Some(epoch) => Some(self.with_value(tag, epoch)),
+            None => Some(self.add(tag, lock.epoch?, false)),
+        }
+    }
+
+    /// Adds a tag that holds a value of this epoch. That is another generation than the same epoch
+    /// while it was open, since a put writes to the database in between.
+    pub(crate) fn with_value(self, tag: &Address, epoch: Epoch) -> Self {
+        self.add(tag, epoch, true)
+    }
+
+    fn add(self, tag: &Address, epoch: Epoch, has_value: bool) -> Self {
+        let mut generation = [has_value.into(); 17];
+        Epoch::write(Some(epoch), &mut generation.as_mut_slice());
+        Self(self.0.wrapping_add(xxh3_64_with_seed(&generation, xxh3_64(tag.bytes()))))
     }
 }
 

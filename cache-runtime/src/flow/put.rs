@@ -36,8 +36,9 @@ impl Put {
         let grant = Grant { epoch, stamp, now: reading.now, failures: 0 };
         let mut entries = Vec::new();
         if let Some(own) = own {
+            let stamp = stamp.with_value(&plain.address, epoch);
             let epoch = LockState::read(tickets[0].reply().ok()?.bytes)?.epoch?;
-            entries.push((own, Grant { epoch, stamp: stamp.with(&plain.address, reading.entry)?, ..grant }));
+            entries.push((own, Grant { epoch, stamp, ..grant }));
         }
         entries.push((plain, grant));
         Some(Self { entries, token, opened: Instant::now() })
