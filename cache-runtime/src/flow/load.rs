@@ -7,7 +7,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::call::{Call, Grant, Packed, with_tags};
+use super::call::{Call, Grant, Packed, Reading, with_tags};
 use super::search::{Miss, Search, Stance};
 use crate::context::{Context, Loading};
 use crate::engine::{Hold, Landed, Lease, Locks};
@@ -170,7 +170,13 @@ impl Load {
                 Some((_, Ok(Status::Refused))) => call.cache.observer.count(Event::StoreRefused),
                 Some((_, Ok(Status::Changed))) => call.engine.local.void(&search.target.address),
                 Some((grant, Ok(Status::Done | Status::Woke))) => {
-                    keepable.extend(sent.zip(stored.as_ref().filter(|_| is_stored)).map(|(sent, stored)| {
+                    // The store is accepted even if a tag was evicted meanwhile, and the notice may be late.
+                    let has_same_tags = || {
+                        Reading::next(&search.target, &mut &tickets[ticket..])
+                            .is_ok_and(|reading| reading.stamp == Some(grant.stamp))
+                    };
+                    let sent = sent.filter(|_| is_stored && has_same_tags());
+                    keepable.extend(sent.zip(stored.as_ref()).map(|(sent, stored)| {
                         let now = grant.now.plus(load_time);
                         (
                             search.slot,
