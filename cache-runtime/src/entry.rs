@@ -99,11 +99,15 @@ impl ValueId {
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.0
     }
+
+    pub(crate) fn epoch(&self) -> Option<Epoch> {
+        Epoch::read(&mut self.0.get(CHECKSUM_LEN..VALUE_ID_LEN)?)
+    }
 }
 
 /// The epoch in which an entry's value was loaded.
 pub(crate) fn value_epoch(entry: &[u8]) -> Option<Epoch> {
-    Epoch::read(&mut entry.get(LOCK_LEN + CHECKSUM_LEN..LOCK_LEN + VALUE_ID_LEN)?)
+    ValueId::of(entry).epoch()
 }
 
 /// Sums up the generations of an entry's tags, in any order. Evicting a tag changes it.

@@ -43,8 +43,8 @@ pub(crate) enum Landed {
     Loaded(Stored),
     /// With the error, if it can be cloned.
     Failed(Option<Arc<Erased>>),
-    /// There is nothing that others could use.
-    Nothing,
+    /// There is nothing that others could use. With the epoch, if the round was another process's.
+    Nothing(Option<Epoch>),
 }
 
 pub(crate) enum Turn {
@@ -237,13 +237,18 @@ impl Lead {
     }
 
     /// Notes the epoch of the load that another process runs. If that is a new one, the last gave
-    /// nothing: the followers are told so, and true is returned.
-    pub(crate) fn watch(&self, epoch: Option<Epoch>, landing: impl FnOnce() -> Landing) -> bool {
-        let followers = self.with_flight(|flight| {
-            let earlier = std::mem::replace(&mut flight.watched, epoch);
-            (earlier.is_some() && earlier != epoch).then(|| std::mem::take(&mut flight.followers))
-        });
-        followers.flatten().map(|followers| tell(followers, landing)).is_some()
+    /// nothing: the followers are told so, and its epoch is returned.
+    pub(crate) fn watch(
+        &self,
+        epoch: Option<Epoch>,
+        landing: impl FnOnce(Epoch) -> Landing,
+    ) -> Option<Epoch> {
+        let (ended, followers) = self.with_flight(|flight| {
+            let ended = std::mem::replace(&mut flight.watched, epoch).filter(|&last| Some(last) != epoch)?;
+            Some((ended, std::mem::take(&mut flight.followers)))
+        })??;
+        tell(followers, || landing(ended));
+        Some(ended)
     }
 
     /// Steps down until a notice comes, or for `at_most`.

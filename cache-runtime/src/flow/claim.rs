@@ -187,10 +187,17 @@ impl Search {
     fn stand_by(&mut self, lock: &LockState, reading: &Reading<'_>, as_of: Tick) {
         let Some(lead) = self.step_down() else { return };
         let failed = lock.failures > 0;
-        let last_round =
-            || self.landing(as_of, None, if failed { Landed::Failed(None) } else { Landed::Nothing });
-        if self.intent != Intent::Exclusive && lead.watch(lock.epoch, last_round) {
-            if failed { self.hear_failure(None) } else { self.count_barren_round() }
+        let last_round = |epoch| {
+            self.landing(
+                as_of,
+                None,
+                if failed { Landed::Failed(None) } else { Landed::Nothing(Some(epoch)) },
+            )
+        };
+        if self.intent != Intent::Exclusive
+            && let Some(ended) = lead.watch(lock.epoch, last_round)
+        {
+            if failed { self.hear_failure(None) } else { self.count_barren_round(Some(ended)) }
         }
         let time_left = reading.now.until(lock.deadline) + Duration::from_millis(1);
         lead.park(time_left.min(LONGEST_PARK));

@@ -185,7 +185,7 @@ impl Load {
                     }));
                 }
             }
-            self.land(&mut search, grant, || stored.map_or(Landed::Nothing, Landed::Loaded));
+            self.land(&mut search, grant, || stored.map_or(Landed::Nothing(None), Landed::Loaded));
         }
         keepable
     }

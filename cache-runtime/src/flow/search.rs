@@ -51,6 +51,7 @@ pub(super) struct Search {
     /// An expired value for `stale_if_error`, and until when it may stand in.
     fallback: Option<Box<(Stored, Instant)>>,
     barren_rounds: u8,
+    last_barren: Option<Epoch>,
     failed_rounds: u8,
 }
 
@@ -67,6 +68,7 @@ impl Search {
             unread: None,
             fallback: None,
             barren_rounds: 0,
+            last_barren: None,
             failed_rounds: 0,
         }
     }
@@ -154,12 +156,16 @@ impl Search {
     }
 
     pub(super) fn reject(&mut self, value: ValueId) {
+        self.count_barren_round(value.epoch());
         self.rejected = value;
-        self.count_barren_round();
     }
 
-    pub(super) fn count_barren_round(&mut self) {
-        self.barren_rounds = self.barren_rounds.saturating_add(1);
+    /// Another process's round can show twice: by its unusable value, and by the next round's lock.
+    pub(super) fn count_barren_round(&mut self, epoch: Option<Epoch>) {
+        if epoch.is_none() || epoch != self.last_barren {
+            self.barren_rounds = self.barren_rounds.saturating_add(1);
+        }
+        self.last_barren = epoch;
     }
 
     /// A load that this caller waited for has failed.
@@ -169,7 +175,7 @@ impl Search {
     }
 
     pub(super) fn count_failure(&mut self, call: &Call<'_>) {
-        self.count_barren_round();
+        self.count_barren_round(None);
         self.failed_rounds = self.failed_rounds.saturating_add(1);
         if self.failed_rounds >= MAX_ROUNDS {
             self.give_up(call, CacheError::LoadFailed { subject: self.subject() });

@@ -132,7 +132,7 @@ impl Search {
             }
             Landed::Loaded(stored) => (stored, Some(Outcome::Waited)),
             Landed::Failed(error) => return self.hear_failure(error.clone()),
-            Landed::Nothing => return self.count_barren_round(),
+            Landed::Nothing(epoch) => return self.count_barren_round(*epoch),
         };
         match outcome.filter(|_| stored.header.version == policy.version) {
             Some(outcome) => self.offer = Some(Offer::Value(stored.clone(), outcome)),
