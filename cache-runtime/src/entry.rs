@@ -24,6 +24,10 @@ pub(crate) struct Token(pub u64);
 impl Token {
     pub(crate) fn random() -> Self {
         use std::hash::{BuildHasher, RandomState};
+        if cfg!(test) {
+            // The history test replays a run from its seed.
+            return Self(fastrand::u64(1..));
+        }
         // Seeded by the operating system: processes that start together must not draw the same tokens.
         Self(RandomState::new().hash_one(()).max(1))
     }

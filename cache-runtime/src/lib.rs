@@ -13,6 +13,8 @@ mod engine;
 mod entry;
 mod error;
 mod flow;
+#[cfg(test)]
+mod history;
 mod key;
 mod local;
 mod observe;

@@ -2,8 +2,8 @@
 //! runs the body. The rest follow. While another process has the lock nobody leads, and a notice or
 //! the lock's deadline promotes a follower to ask again.
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -159,11 +159,13 @@ impl Flights {
         });
     }
 
+    /// Oldest first, so that the order does not depend on a hash.
     pub(crate) fn wake_all(self: &Arc<Self>) {
+        let mut by_term = BTreeMap::new();
         for shard in &self.shards {
-            let addresses: Vec<_> = shard.lock().keys().cloned().collect();
-            addresses.iter().for_each(|address| self.wake(address));
+            by_term.extend(shard.lock().iter().map(|(address, flight)| (flight.term, address.clone())));
         }
+        by_term.values().for_each(|address| self.wake(address));
     }
 
     /// This load no longer counts as the process's one body for the key.

@@ -116,6 +116,10 @@ impl Search {
     /// The sharing rule. A load that began before this call may have been voided by an eviction that
     /// was acknowledged before this call, unless the call itself saw that load's epoch still open.
     fn may_share(&self, call: &Call<'_>, landing: &Landing) -> bool {
+        #[cfg(test)]
+        if crate::history::Flaw::SharingRule.is_planted() {
+            return true;
+        }
         landing.as_of > call.since || (landing.load.is_some() && landing.load == self.seen)
     }
 

@@ -1,11 +1,12 @@
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use metrics::{Counter, Unit, counter, histogram};
 use parking_lot::Mutex;
 use thread_local::ThreadLocal;
+use tokio::time::Instant;
 
 use super::distribution::{Sizes, Timings};
 use super::hot_keys::{HotKeys, Sampler};

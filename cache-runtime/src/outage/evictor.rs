@@ -130,7 +130,9 @@ impl Evictor {
 
     /// Tries the whole queue once.
     pub(crate) async fn flush(&self) {
-        let queued: Vec<_> = self.state.lock().queue.keys().cloned().collect();
+        let mut queued: Vec<_> = self.state.lock().queue.keys().cloned().collect();
+        // In an order that does not depend on a hash, so that a run can be replayed.
+        queued.sort_unstable_by(|a, b| a.address().bytes().cmp(b.address().bytes()));
         self.send(&queued).await;
     }
 

@@ -4,7 +4,7 @@
 //! to the same shape, it agrees with the writer on all of them, and so on every payload of that shape.
 
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use foldhash::quality::FixedState;
 
@@ -16,6 +16,8 @@ const EMPTY: u64 = 0;
 
 /// Each slot is a whole fingerprint, so a race can only forget one, which costs a walk.
 static TABLE: [[AtomicU64; WAYS]; BUCKETS] = [const { [const { AtomicU64::new(EMPTY) }; WAYS] }; BUCKETS];
+/// Picks the slot that a full bucket gives up.
+static REPLACED: AtomicUsize = AtomicUsize::new(0);
 
 /// The fingerprint of a type and an encoding.
 #[derive(Clone, Copy)]
@@ -38,7 +40,7 @@ impl Pairing {
         }
         let bucket = self.bucket();
         let vacant = bucket.iter().find(|slot| slot.load(Relaxed) == EMPTY);
-        vacant.unwrap_or_else(|| &bucket[fastrand::usize(..WAYS)]).store(self.0, Relaxed);
+        vacant.unwrap_or_else(|| &bucket[REPLACED.fetch_add(1, Relaxed) % WAYS]).store(self.0, Relaxed);
     }
 
     #[inline]

@@ -1,0 +1,111 @@
+//! What the callers did and saw. Nothing here looks inside a runtime or the store.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::observe::Outcome;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Moment {
+    /// Orders events that the clock cannot tell apart.
+    pub step: u32,
+    pub time: Duration,
+}
+
+impl fmt::Debug for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "#{}@{}ms", self.step, self.time.as_millis())
+    }
+}
+
+/// Callers that differ in any of this must never get each other's values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Identity {
+    pub key: u8,
+    pub instance: Option<u64>,
+    pub version: u32,
+}
+
+/// The cached value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Row {
+    pub of: Identity,
+    /// The step at which it was read from the database, or written to it.
+    pub as_of: u32,
+    pub is_put: bool,
+    pub is_storable: bool,
+}
+
+/// One call of the cached function, for one key or a batch.
+#[derive(Clone, Debug)]
+pub(super) struct Call {
+    pub process: usize,
+    pub asked: Vec<Identity>,
+    pub is_batch: bool,
+    pub is_forced: bool,
+    pub began: Moment,
+    /// `None` if it was cancelled.
+    pub answer: Option<Answer>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Answer {
+    Rows(Vec<Row>, Outcome),
+    WaitTimeout,
+    OtherError,
+}
+
+/// One key's part in one run of a body.
+#[derive(Clone, Debug)]
+pub(super) struct Load {
+    pub row: Row,
+    pub call: usize,
+    pub began: Moment,
+    /// `None` if it was dropped.
+    pub ended: Option<Moment>,
+}
+
+/// A change to the database, with its put or eviction.
+#[derive(Clone, Debug)]
+pub(super) struct Write {
+    pub process: usize,
+    pub kind: WriteKind,
+    pub keys: Vec<u8>,
+    pub began: Moment,
+    /// `None` if it was cancelled before that.
+    pub committed: Option<Moment>,
+    /// When it returned or was cancelled. Its eviction may have been queued.
+    pub returned: Moment,
+    /// When its process next had no eviction queued.
+    pub acknowledged: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum WriteKind {
+    Put(Identity),
+    Evict,
+    EvictTag,
+    Clear,
+}
+
+#[derive(Default)]
+pub(super) struct History {
+    pub calls: Vec<Call>,
+    pub loads: Vec<Load>,
+    pub writes: Vec<Write>,
+    /// Every row that a body made.
+    pub rows: Vec<Row>,
+}
+
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let calls = self.calls.iter().enumerate().map(|(id, call)| (call.began, format!("{id}: {call:?}")));
+        let loads = self.loads.iter().map(|load| (load.began, format!("{load:?}")));
+        let writes = self.writes.iter().map(|write| (write.began, format!("{write:?}")));
+        let mut lines: Vec<_> = calls.chain(loads).chain(writes).collect();
+        lines.sort();
+        lines.iter().try_for_each(|(began, line)| writeln!(f, "{began:?} {line}"))
+    }
+}

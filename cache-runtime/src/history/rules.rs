@@ -1,0 +1,108 @@
+//! The guarantees, as checks on a history.
+
+use std::time::Duration;
+
+use super::record::{Answer, Call, History, Load, Row, Write, WriteKind};
+use super::scenario::{PATIENT, Scenario};
+use crate::observe::Outcome;
+use crate::policy::OnOutage;
+
+#[derive(Debug)]
+#[expect(dead_code, reason = "the fields are the evidence that a failure prints")]
+pub(super) enum Violation {
+    /// A miss ran a second body.
+    SecondLoad(Load, Load),
+    /// A call got a value from before an eviction that it came after.
+    EvictedValue(Call, Write),
+    /// Of two puts, the older one's value stayed.
+    OlderPutWon(Call, Write),
+    /// A call got another's value, one that no body made, or not one for each key.
+    WrongValue(Call),
+    /// A call waited for far longer than any load takes.
+    Stuck(Call),
+}
+
+pub(super) fn violations(scenario: &Scenario, history: &History) -> Vec<Violation> {
+    let mut found = Vec::new();
+    for call in &history.calls {
+        match &call.answer {
+            Some(Answer::Rows(rows, outcome)) => {
+                let is_asked = rows.iter().map(|row| &row.of).eq(&call.asked);
+                if !is_asked || !rows.iter().all(|row| history.rows.contains(row)) {
+                    found.push(Violation::WrongValue(call.clone()));
+                }
+                let lag = local_lag(scenario, call, *outcome);
+                for row in rows {
+                    found.extend(history.writes.iter().find_map(|write| outdated(call, row, write, lag)));
+                }
+            }
+            Some(Answer::WaitTimeout) if scenario.policy.wait == PATIENT => {
+                found.push(Violation::Stuck(call.clone()));
+            }
+            _ => {}
+        }
+    }
+    if scenario.promises_one_load() {
+        for (index, first) in history.loads.iter().enumerate() {
+            let mut later = history.loads[index + 1..].iter().filter(|load| load.row.of == first.row.of);
+            let needless = later.find(|second| is_needless(scenario, history, first, second));
+            found.extend(needless.map(|second| Violation::SecondLoad(first.clone(), second.clone())));
+        }
+    }
+    found
+}
+
+/// For how long after another process's eviction this call may still be given a local copy.
+fn local_lag(scenario: &Scenario, call: &Call, outcome: Outcome) -> Option<Duration> {
+    let Scenario { policy, faults, .. } = scenario;
+    let local_ttl = policy.local_ttl?;
+    // A batch reports only its costliest outcome.
+    let may_be = |expected| call.is_batch || outcome == expected;
+    if faults.outages && policy.on_outage == OnOutage::Stale && may_be(Outcome::Stale) {
+        return Some(Duration::MAX);
+    }
+    may_be(Outcome::LocalHit)
+        .then(|| if faults.lost_notices { local_ttl } else { local_ttl.min(faults.notice_delay) })
+}
+
+fn outdated(call: &Call, row: &Row, write: &Write, lag: Option<Duration>) -> Option<Violation> {
+    let is_older = write.keys.contains(&row.of.key) && row.as_of < write.committed?.step;
+    let must_know = match lag {
+        _ if call.process == write.process => call.began > write.returned,
+        None => call.began > write.acknowledged,
+        Some(lag) => call.began.time > write.acknowledged.time.saturating_add(lag),
+    };
+    let are_puts = row.is_put && matches!(write.kind, WriteKind::Put(_));
+    let violation = if are_puts { Violation::OlderPutWon } else { Violation::EvictedValue };
+    (is_older && must_know).then(|| violation(call.clone(), write.clone()))
+}
+
+/// Whether `second` ran though `first` held the lock or had stored a value that was still fresh.
+fn is_needless(scenario: &Scenario, history: &History, first: &Load, second: &Load) -> bool {
+    let (first_call, second_call) = (&history.calls[first.call], &history.calls[second.call]);
+    let Some(first_ended) = first.ended else { return false };
+    // The longest that a request is on its way, a retry included.
+    let in_transit = 2 * scenario.faults.delay;
+    let fresh_for = scenario.policy.ttl.unwrap() - scenario.policy.refresh_ahead.unwrap_or_default();
+    // A call that is cancelled may not get to store.
+    let is_stored = first.row.is_storable && first_call.answer.is_some();
+    let is_fresh = is_stored && second.began.time + in_transit < first_ended.time + fresh_for;
+    let is_covered = second.began < first_ended || (is_fresh && !second_call.is_forced);
+
+    let since = first_call.began.min(second_call.began).time;
+    let was_written = history.writes.iter().any(|write| {
+        write.keys.contains(&first.row.of.key)
+            && write.began < second.began
+            && write.acknowledged.time + in_transit >= since
+    });
+
+    // A caller stops waiting after two rounds that gave it nothing. It may hear of one a lease late.
+    let came_between = |load: &&Load| {
+        load.row.of == first.row.of
+            && load.began < second.began
+            && load.began != first.began
+            && load.ended.is_none_or(|ended| ended.time + scenario.policy.lease + in_transit >= since)
+    };
+    let is_out_of_rounds = history.loads.iter().filter(came_between).count() >= 2;
+    is_covered && !was_written && !is_out_of_rounds
+}

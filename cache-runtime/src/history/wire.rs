@@ -1,0 +1,172 @@
+//! One process's faulty connection to the shared store.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::time::Instant;
+
+use super::Flaw;
+use super::scenario::{Faults, ms, one_in, pause};
+use crate::address::Address;
+use crate::entry::{HEADER_LEN, LOCK_LEN, LockState, ValueHeader};
+use crate::store::{Action, Batch, Listener, MemoryStore, Notice, Op, Source, Store, StoreError, Tickets};
+use crate::time::{LONGEST, StoreTime};
+
+type Delivered = (Bytes, StoreTime);
+
+pub(super) struct Wire {
+    this: Weak<Self>,
+    store: Arc<MemoryStore>,
+    faults: Faults,
+    is_down: AtomicBool,
+    listener: OnceLock<Listener>,
+}
+
+impl Wire {
+    pub(super) fn to(store: Arc<MemoryStore>, faults: Faults) -> Arc<Self> {
+        let (is_down, listener) = Default::default();
+        Arc::new_cyclic(|this| Self { this: this.clone(), store, faults, is_down, listener })
+    }
+
+    pub(super) async fn suffer_outage(&self) {
+        self.tell(Notice::HeardUntil(Instant::now()));
+        self.tell(Notice::Disrupted);
+        self.is_down.store(true, Relaxed);
+        pause(ms(80)).await;
+        self.is_down.store(false, Relaxed);
+        self.subscribe();
+    }
+
+    fn subscribe(&self) {
+        self.tell(Notice::Subscribed);
+        self.tell(Notice::HeardUntil(Instant::now() + LONGEST));
+    }
+
+    fn tell(&self, notice: Notice<'_>) {
+        if !self.is_down.load(Relaxed) {
+            self.listener.get().unwrap()(notice);
+        }
+    }
+
+    fn pass_on(self: Arc<Self>, notice: Notice<'_>) {
+        let (Notice::Unlocked(address) | Notice::Changed(address)) = notice else { return };
+        if self.faults.lost_notices && one_in(2) {
+            return;
+        }
+        let (address, is_change) = (address.clone(), matches!(notice, Notice::Changed(_)));
+        tokio::spawn(async move {
+            pause(self.faults.notice_delay).await;
+            self.tell(if is_change { Notice::Changed(&address) } else { Notice::Unlocked(&address) });
+        });
+    }
+
+    /// One way, there or back.
+    async fn travel(&self) -> Result<(), StoreError> {
+        pause(self.faults.delay).await;
+        let is_lost = self.is_down.load(Relaxed) || (self.faults.outages && one_in(30));
+        if is_lost { Err(StoreError::new("no reply")) } else { Ok(()) }
+    }
+
+    async fn round_trip<T>(&self, deliver: impl Fn() -> T) -> Result<T, StoreError> {
+        self.travel().await?;
+        let mut reply = deliver();
+        if self.faults.retries && one_in(4) {
+            self.travel().await?;
+            reply = deliver();
+        }
+        self.travel().await.map(|()| reply)
+    }
+
+    fn send<R: Clone + Send + Sync + 'static>(
+        &self,
+        requests: &[R],
+        deliver: fn(&Self, &R) -> Delivered,
+    ) -> Tickets {
+        let mut tickets = Tickets::default();
+        for part in requests.chunks(if self.faults.shards { 1 } else { usize::MAX }) {
+            let (wire, part, batch) = (self.this.upgrade().unwrap(), part.to_vec(), Arc::<Batch>::default());
+            tickets.0.extend((0..part.len()).map(|index| batch.ticket(index)));
+            tokio::spawn(async move {
+                let deliver = || part.iter().map(|request| deliver(&wire, request)).collect::<Vec<_>>();
+                batch.answer(wire.round_trip(deliver).await.map(|replies| {
+                    let now = replies[0].1;
+                    (replies.into_iter().map(|(bytes, _)| Ok(bytes)).collect(), now)
+                }));
+                if wire.faults.echoes && one_in(6) {
+                    pause(ms(60)).await;
+                    deliver();
+                }
+            });
+        }
+        tickets
+    }
+
+    fn deliver_read(&self, address: &Address) -> Delivered {
+        let (entry, now) = only(&self.store.read(&mut std::iter::once(address), Source::Primary));
+        let mut entry = entry.to_vec();
+        if self.faults.damage && entry.len() > LOCK_LEN && one_in(4) {
+            let at = fastrand::usize(LOCK_LEN..entry.len());
+            entry[at] ^= 1 << fastrand::u8(..8);
+        }
+        (entry.into(), now)
+    }
+
+    fn deliver_op(&self, op: &Op) -> Delivered {
+        let mut action = op.action.clone();
+        match &mut action {
+            Action::Renew { lease } if self.faults.lost_renewals => *lease = Duration::ZERO,
+            Action::Claim { lease, .. } if Flaw::Lock.is_planted() => *lease = Duration::ZERO,
+            Action::Store { entry, .. } if Flaw::EpochCheck.is_planted() => *entry = self.forge(op, entry),
+            _ => {}
+        }
+        only(&self.store.run(vec![Op { action, ..op.clone() }]))
+    }
+
+    /// Moves an entry to an epoch that is open, so that the store cannot refuse it.
+    fn forge(&self, op: &Op, entry: &[u8]) -> Bytes {
+        let (lock, _) = only(&self.store.run(vec![Op { action: Action::Open, ..op.clone() }]));
+        let (header, payload) = ValueHeader::read(&op.address, entry).unwrap().unwrap();
+        let mut forged = [&[0; HEADER_LEN], payload].concat();
+        ValueHeader { epoch: LockState::read(&lock).unwrap().epoch, ..header }.seal(&op.address, &mut forged);
+        forged.into()
+    }
+}
+
+/// The memory store answers at once.
+fn only(tickets: &Tickets) -> Delivered {
+    let reply = tickets.0[0].reply().unwrap();
+    (reply.bytes.clone(), reply.now)
+}
+
+impl Store for Wire {
+    fn read(&self, addresses: &mut dyn Iterator<Item = &Address>, _: Source) -> Tickets {
+        self.send(&addresses.cloned().collect::<Vec<_>>(), Self::deliver_read)
+    }
+
+    fn run(&self, ops: Vec<Op>) -> Tickets {
+        self.send(&ops, Self::deliver_op)
+    }
+
+    fn clear<'a>(&'a self, prefix: &'a Address) -> BoxFuture<'a, Result<(), StoreError>> {
+        Box::pin(self.round_trip(|| self.store.clear(prefix).now_or_never().unwrap().unwrap()))
+    }
+
+    fn listen(&self, listener: Listener) {
+        self.listener.get_or_init(|| listener);
+        self.subscribe();
+        let this = self.this.clone();
+        self.store.listen(Arc::new(move |notice| this.upgrade().into_iter().for_each(|w| w.pass_on(notice))));
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        self.store.spawn(task);
+    }
+
+    fn unreachable(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
