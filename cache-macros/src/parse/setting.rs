@@ -42,7 +42,11 @@ impl Setting {
             negative @ Expr::Unary(syn::ExprUnary { op: syn::UnOp::Neg(_), .. }) => {
                 bail!(negative, "a duration cannot be negative")
             }
-            expr => Ok(Self::computed(name, &expr)),
+            expr => {
+                // The annotation makes a wrong type a plain mismatch at the expression.
+                let value = quote!({ let __duration: ::core::time::Duration = #expr; __duration });
+                Ok(Self { value, ..Self::computed(name, &expr) })
+            }
         }
     }
 

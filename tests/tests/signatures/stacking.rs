@@ -2,7 +2,7 @@
 
 use cache_runtime::{cache_evict, cache_put, distributed_cacheable, distributed_lock};
 
-use crate::{AppError, AppResult, Book, Path, book, fresh, is_cached, load, run, send};
+use crate::{AppError, AppResult, Book, Path, book, eventually, fresh, is_cached, load, run, send};
 
 #[async_trait::async_trait]
 trait Save {
@@ -26,6 +26,22 @@ async fn a_lock_a_put_and_an_eviction_stack() {
     tokio::join!(book(1), book(2));
     let saved = ().save(Path((1, 2))).await.unwrap();
     assert_eq!((book(1).await, is_cached(2).await), (saved, false));
+}
+
+#[tokio::test]
+async fn an_error_that_is_not_send_still_unlocks_and_evicts() {
+    #[distributed_lock(key = "save", lease = 1h, wait = 30s)]
+    #[cache_put(cache = "books", key = "1", tags = ["book:1"])]
+    async fn save() -> Result<Book, Box<dyn std::error::Error>> {
+        Err("after the commit".into())
+    }
+
+    let _runtime = fresh();
+    book(1).await;
+    for _ in 0..2 {
+        assert_eq!(send(save()).await.unwrap_err().to_string(), "after the commit");
+    }
+    eventually(async || !is_cached(1).await).await;
 }
 
 #[tokio::test]
