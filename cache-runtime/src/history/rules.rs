@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::record::{Answer, Call, History, Load, Row, Write, WriteKind};
+use super::record::{Answer, Call, History, Load, Moment, Row, Write, WriteKind};
 use super::scenario::{PATIENT, Scenario};
 use crate::observe::Outcome;
 use crate::policy::OnOutage;
@@ -84,8 +84,14 @@ fn is_needless(scenario: &Scenario, history: &History, first: &Load, second: &Lo
     // The longest that a request is on its way, a retry included.
     let in_transit = 2 * scenario.faults.delay;
     let fresh_for = scenario.policy.ttl.unwrap() - scenario.policy.refresh_ahead.unwrap_or_default();
+    let between = || {
+        let loads = history.loads.iter().filter(|load| load.row.of == first.row.of);
+        loads.filter(|load| load.began < second.began && load.began != first.began)
+    };
+    // A reload whose result is not to be stored takes the old value with it.
+    let was_removed = between().any(|load| load.began > first.began && !load.row.is_storable);
     // A call that is cancelled may not get to store.
-    let is_stored = first.row.is_storable && first_call.answer.is_some();
+    let is_stored = first.row.is_storable && first_call.answer.is_some() && !was_removed;
     let is_fresh = is_stored && second.began.time + in_transit < first_ended.time + fresh_for;
     let is_covered = second.began < first_ended || (is_fresh && !second_call.is_forced);
 
@@ -97,12 +103,7 @@ fn is_needless(scenario: &Scenario, history: &History, first: &Load, second: &Lo
     });
 
     // A caller stops waiting after two rounds that gave it nothing. It may hear of one a lease late.
-    let came_between = |load: &&Load| {
-        load.row.of == first.row.of
-            && load.began < second.began
-            && load.began != first.began
-            && load.ended.is_none_or(|ended| ended.time + scenario.policy.lease + in_transit >= since)
-    };
-    let is_out_of_rounds = history.loads.iter().filter(came_between).count() >= 2;
+    let was_heard_of = |ended: Moment| ended.time + scenario.policy.lease + in_transit >= since;
+    let is_out_of_rounds = between().filter(|load| load.ended.is_none_or(was_heard_of)).count() >= 2;
     is_covered && !was_written && !is_out_of_rounds
 }
