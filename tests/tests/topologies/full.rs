@@ -1,0 +1,68 @@
+use cache_runtime::{Cache, CacheError, cache_key};
+use futures_util::future::join_all;
+use testkit::Redis;
+
+use crate::fixtures::*;
+
+const IDS: u32 = 120;
+const ROOM: u64 = 1024 * 1024;
+
+fn text(id: u32, version: u32) -> String {
+    format!("{id:>4}@{version:<5}").repeat(2000)
+}
+
+async fn assert_all_at(texts: &Cache, version: u32) {
+    for first in (0..IDS).step_by(4) {
+        join_all((first..first + 4).map(async |id| {
+            let load = || async { Ok::<_, CacheError>(text(id, version)) };
+            let found = texts.get_or_load(cache_key!("{id}"), load).await.unwrap();
+            assert!(found == text(id, version), "text {id} is not at version {version}");
+        }))
+        .await;
+    }
+}
+
+/// Stores more than twice what fits.
+async fn assert_right_when_full(policy: &str, was_full: impl Fn(&Redis, &Cache) -> bool) {
+    let server = Redis::start_with(&["--maxmemory-policy", policy]);
+    let runtime = connect(server.url()).await;
+    server.run(("CONFIG", "SET", "maxmemory", server.info::<u64>("used_memory").unwrap() + ROOM));
+    let texts = runtime.cache("texts").tags([cache_key!("shelf")]);
+    assert_all_at(&texts, 1).await;
+
+    runtime.evict_tag(cache_key!("shelf")).await.unwrap();
+    assert_all_at(&texts, 2).await;
+    for id in 0..IDS {
+        texts.put(cache_key!("{id}"), &text(id, 3)).await.unwrap();
+    }
+    assert_all_at(&texts, 3).await;
+    texts.evict_many((0..IDS).map(|id| cache_key!("{id}"))).await.unwrap();
+    assert_all_at(&texts, 4).await;
+    assert!(was_full(&server, &texts));
+    assert!(runtime.health().is_healthy());
+
+    texts.clear().await.unwrap();
+    assert_caching_resumes(&runtime.cache("books"), 1, 1).await;
+}
+
+fn has_evicted(server: &Redis) -> bool {
+    server.info::<u64>("evicted_keys").unwrap() > 0
+}
+
+#[tokio::test]
+async fn noeviction() {
+    assert_right_when_full("noeviction", |_, texts| {
+        texts.stats().store_failures + texts.stats().unlocked_loads > 0
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn allkeys_lru() {
+    assert_right_when_full("allkeys-lru", |server, _| has_evicted(server)).await;
+}
+
+#[tokio::test]
+async fn volatile_lru() {
+    assert_right_when_full("volatile-lru", |server, _| has_evicted(server)).await;
+}
