@@ -62,7 +62,17 @@ local function status_of(changed)
   return changed and 'c' or waited ~= 0 and 'w' or 'd'
 end
 
+-- Most claims are for a key that does not exist, which takes one command and not two.
+local function claim_vacant()
+  local section = pack('<c3BBdc8c8d', MAGIC, 0, 0, micros, token, token, now + span)
+  local reply = redis.pcall('SET', key, section, 'NX', 'PX', keep)
+  return reply and reply.ok and section
+end
+
 local function claim()
+  local granted = data == '' and claim_vacant()
+  if granted then return granted end
+  read()
   if mode < RELOAD and value ~= '' and value ~= data then return call('GET', key) end
   -- No lock outlives its key, so a later deadline is damage.
   local pending = owner ~= token and deadline > now and deadline - now <= call('PTTL', key) + 1000
@@ -80,6 +90,7 @@ local function claim()
 end
 
 local function renew()
+  read()
   if owner ~= token then return 'r' end
   deadline = now + span
   write()
@@ -87,6 +98,7 @@ local function renew()
 end
 
 local function release()
+  read()
   if owner ~= token then return 'r' end
   local status = status_of(mode == UNSTORED and value ~= '')
   if mode == UNSTORED then head, value, failures = nil, '', 0 end
@@ -102,6 +114,7 @@ local function release()
 end
 
 local function store()
+  read()
   if epoch == NO_EPOCH or epoch ~= sub(data, LOCK_LEN + 9, LOCK_LEN + 24) then
     mode = ABANDONED
     release()
@@ -112,11 +125,13 @@ local function store()
 end
 
 local function open()
+  read()
   open_epoch()
   return write()
 end
 
 local function tag()
+  read()
   if epoch == NO_EPOCH and #value < 24 then return open() end
   extend()
   return head
@@ -133,7 +148,6 @@ for i = 1, #KEYS do
   local request, action = ARGV[2 * i]
   key, data, keep = KEYS[i], ARGV[2 * i + 1], sub(request, 19)
   action, mode, token, span = unpack('<BBc8d', request)
-  if actions[action] ~= evict then read() end
   -- One operation that fails, for lack of memory say, must not take an eviction with it.
   local ok, reply = pcall(actions[action])
   if not ok then
