@@ -1,5 +1,4 @@
-//! Cache an async function across a fleet.
-
+#![doc = include_str!("../README.md")]
 #![warn(missing_docs)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
