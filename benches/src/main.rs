@@ -58,7 +58,8 @@ async fn hits(bench: &Bench, name: &str, payload: Payload, keys: u64, callers: u
     if let Payload::Text(bytes) = payload {
         TEXT_BYTES.store(bytes, Relaxed);
     }
-    let contenders = async || (ours::reader(payload), peers::redis_readers(&bench.redis.url(), payload).await);
+    let contenders =
+        async || (ours::reader(payload), peers::redis_readers(&bench.redis.url(), payload).await);
     bench.compare(name, (Warm(keys), callers), contenders).await;
 }
 
@@ -71,8 +72,11 @@ async fn headline(bench: &Bench) {
     let local = async || (ours::local(), peers::local_readers(url).await);
     bench.compare("headline: local hits, 2 threads, 1,000 keys", (Warm(1000), 2), local).await;
     for (name, callers) in [("headline: misses, 256 callers", 256), ("headline: misses, one caller", 1)] {
-        let others = async || [peers::lockers(url).await, peers::lock_free(url).await].into_iter().flatten().collect();
-        bench.compare(name, (Distinct, callers), async || (ours::reader(Payload::Book), others().await)).await;
+        let others =
+            async || [peers::lockers(url).await, peers::lock_free(url).await].into_iter().flatten().collect();
+        bench
+            .compare(name, (Distinct, callers), async || (ours::reader(Payload::Book), others().await))
+            .await;
     }
     if bench.wants("headline: stampede") {
         stampede::run(bench).await;
@@ -116,7 +120,8 @@ async fn operations(bench: &Bench) {
         ("wide: batch of 100, all hits, one caller", all_hits, Warm(50)),
         ("wide: batch of 100, half misses, one caller", half_misses, Distinct),
     ] {
-        let contenders = async || (ours::batch(ids), vec![ours::singles(ids), by_hand::batch(url, ids).await]);
+        let contenders =
+            async || (ours::batch(ids), vec![ours::singles(ids), by_hand::batch(url, ids).await]);
         bench.compare(name, (keys, 1), contenders).await;
     }
 }

@@ -59,12 +59,15 @@ pub async fn notice_delay(bench: &Bench) {
         delays.push(Duration::from_micros(other.line().await.parse().unwrap()).saturating_sub(evicted));
     }
     let [median, tail] = [0.5, 0.99].map(|share| percentile(delays.clone(), share));
-    println!("\n### notice delay\n\nFrom the start of an eviction until another process drops its copy: p50 {median:.0?}, p99 {tail:.0?}.");
+    println!(
+        "\n### notice delay\n\nFrom the start of an eviction until another process drops its copy: p50 {median:.0?}, p99 {tail:.0?}."
+    );
 }
 
 fn resident_mib() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse().ok());
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse().ok());
     kib.unwrap_or(0u64) / 1024
 }
 
@@ -74,21 +77,26 @@ pub async fn fill_local_tier() {
     for keys in [100_000, 1_000_000] {
         let started = Instant::now();
         fill(&ours::local(), keys).await;
-        let counted = CacheRuntime::current().expect("one is installed").health().local_bytes as f64 / 1_048_576.0;
+        let counted =
+            CacheRuntime::current().expect("one is installed").health().local_bytes as f64 / 1_048_576.0;
         println!("| {keys} | {:.1?} | {counted:.1} | {} |", started.elapsed(), resident_mib() - before);
     }
 }
 
 pub async fn local_bound(bench: &Bench) {
     bench.reset().await;
-    println!("\n### local bound: 64 MiB\n\n| Distinct keys | Time | Counted, MiB | Growth of the process, MiB |\n|--:|--:|--:|--:|");
+    println!(
+        "\n### local bound: 64 MiB\n\n| Distinct keys | Time | Counted, MiB | Growth of the process, MiB |\n|--:|--:|--:|--:|"
+    );
     let mut fill = std::process::Command::new(std::env::current_exe().unwrap());
     assert!(fill.args(["local-worker", &bench.redis.url()]).status().unwrap().success());
 }
 
 pub async fn small_beside_large(bench: &Bench) {
     TEXT_BYTES.store(10_000_000, Relaxed);
-    println!("\n### small hits beside a caller of 10 MB hits\n\n| Contender | Calls/s | p99 |\n|---|--:|--:|");
+    println!(
+        "\n### small hits beside a caller of 10 MB hits\n\n| Contender | Calls/s | p99 |\n|---|--:|--:|"
+    );
     let by_hand = harness::by_hand::small_and_large(&bench.redis.url()).await;
     for (small, large) in [(ours::reader(Payload::Book), ours::reader(Payload::Text(0))), by_hand] {
         large.call_each(1 << 60..(1 << 60) + 1).await;

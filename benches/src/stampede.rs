@@ -34,7 +34,9 @@ pub async fn work(url: &str) {
     DELAY_MS.store(BODY_MS, Relaxed);
     println!("ready");
     for line in std::io::stdin().lines().map_while(Result::ok) {
-        let [contender, id, start] = line.split(' ').map(|n| n.parse::<u64>().unwrap()).collect::<Vec<_>>()[..] else {
+        let [contender, id, start] =
+            line.split(' ').map(|n| n.parse::<u64>().unwrap()).collect::<Vec<_>>()[..]
+        else {
             panic!("a bad order: {line}");
         };
         let (start, (go, gate)) = (Duration::from_micros(start), tokio::sync::watch::channel(()));
@@ -62,7 +64,8 @@ pub async fn run(bench: &Bench) {
     let url = bench.redis.url();
     let names: Vec<_> = contenders(&url).await.into_iter().map(|contender| contender.name).collect();
     let names = &names[..if bench.only_ours { 1 } else { names.len() }];
-    let mut workers = [(); 4].map(|()| Child::start(std::env::current_exe().unwrap(), ["stampede-worker", &url]));
+    let mut workers =
+        [(); 4].map(|()| Child::start(std::env::current_exe().unwrap(), ["stampede-worker", &url]));
     for worker in &mut workers {
         worker.expect("ready").await;
     }
@@ -71,7 +74,9 @@ pub async fn run(bench: &Bench) {
         for (contender, [loads, delays, commands]) in results.iter_mut().enumerate() {
             let (id, start) = (1 + round * names.len() + contender, now() + Duration::from_millis(200));
             bench.redis.reset_command_counts();
-            workers.iter_mut().for_each(|worker| worker.send(&format!("{contender} {id} {}", start.as_micros())));
+            workers
+                .iter_mut()
+                .for_each(|worker| worker.send(&format!("{contender} {id} {}", start.as_micros())));
             let (mut total, mut last) = (0, 0);
             for worker in &mut workers {
                 let line = worker.line().await;
@@ -84,7 +89,9 @@ pub async fn run(bench: &Bench) {
         }
     }
     println!("\n### stampede: 4 × 2,500 callers, a 100 ms body, cut off at {LIMIT:?}\n");
-    println!("| Contender | Loads | Last answer after the body, ms | Spread, ms | Redis commands |\n|---|--:|--:|--:|--:|");
+    println!(
+        "| Contender | Loads | Last answer after the body, ms | Spread, ms | Redis commands |\n|---|--:|--:|--:|--:|"
+    );
     for (name, result) in names.iter().zip(results) {
         let [least, most] = [0.0, 1.0].map(|share| percentile(result[1].clone(), share));
         let [loads, delay, commands] = result.map(|samples| percentile(samples, 0.5));

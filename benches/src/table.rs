@@ -23,7 +23,12 @@ impl Bench {
     /// Empties Redis, and the local tier, which would otherwise not hear of it.
     pub async fn reset(&self) {
         self.redis.run("FLUSHALL");
-        cache_runtime::CacheRuntime::current().expect("one is installed").cache("books").clear().await.unwrap();
+        cache_runtime::CacheRuntime::current()
+            .expect("one is installed")
+            .cache("books")
+            .clear()
+            .await
+            .unwrap();
     }
 
     /// `contenders` makes ours, then the alternatives.
@@ -52,7 +57,11 @@ impl Bench {
         for (contender, (rates, tails)) in all.iter().zip(results) {
             let [least, median, most] = [0.0, 0.5, 1.0].map(|share| percentile(rates.clone(), share));
             let (spread, tail) = ((most - least) / median * 50.0, percentile(tails, 0.5));
-            println!("| {} | {median:.0} | ±{spread:.0}% | {tail:.1?} | {:.2} |", contender.name, ours / median);
+            println!(
+                "| {} | {median:.0} | ±{spread:.0}% | {tail:.1?} | {:.2} |",
+                contender.name,
+                ours / median
+            );
         }
     }
 }

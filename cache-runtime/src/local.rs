@@ -5,13 +5,16 @@
 //! costs one write, and a fill that a notice overtook is never served.
 
 use std::any::TypeId;
+use std::cell::RefCell;
+use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{Equivalent, OptionsBuilder, Weighter};
+use quick_cache::{OptionsBuilder, Weighter};
 use smallvec::SmallVec;
+use thread_local::ThreadLocal;
 use tokio::time::Instant;
 
 use crate::address::{Address, Target};
@@ -25,7 +28,9 @@ const MARKS: usize = 1 << 16;
 /// A copy must fit well within one shard.
 const LEAST_SHARD_BYTES: usize = 16 * 1024 * 1024;
 /// The tables' own bytes for each copy, and for the evicted keys that they remember.
-const OVERHEAD: usize = 2 * size_of::<(CopyKey, Arc<LocalCopy>)>() + size_of::<LocalCopy>() + 96;
+const OVERHEAD: usize = size_of::<LocalCopy>() + 192;
+/// Copies up to this size also go in the shortlists, which get an eighth of the tier's bytes.
+const SHORTLIST_COPY_BYTES: usize = 2048;
 
 /// Functions that share an entry but differ in type, version or tags each keep their own copy.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -40,19 +45,6 @@ impl Variant {
         let version_and_tags =
             target.tags.iter().map(Address::fingerprint).fold(version.into(), u64::wrapping_add);
         Self { type_id, version_and_tags }
-    }
-}
-
-#[derive(PartialEq, Eq, Hash)]
-struct CopyKey(Address, Variant);
-
-#[derive(Hash)]
-struct Probe<'a>(&'a Address, Variant);
-
-impl Equivalent<CopyKey> for Probe<'_> {
-    #[inline]
-    fn equivalent(&self, key: &CopyKey) -> bool {
-        *self.0 == key.0 && self.1 == key.1
     }
 }
 
@@ -93,6 +85,8 @@ impl Provenance {
 pub(crate) struct LocalCopy {
     /// `None` is "not found".
     pub value: Option<Erased>,
+    address: Address,
+    variant: Variant,
     from: Provenance,
     marks: SmallVec<[u16; 8]>,
     bytes: usize,
@@ -101,15 +95,27 @@ pub(crate) struct LocalCopy {
 #[derive(Clone)]
 struct ByBytes;
 
-impl Weighter<CopyKey, Arc<LocalCopy>> for ByBytes {
-    fn weight(&self, key: &CopyKey, copy: &Arc<LocalCopy>) -> u64 {
-        (OVERHEAD + key.0.bytes().len() + copy.bytes) as u64
+impl Weighter<u64, Arc<LocalCopy>> for ByBytes {
+    fn weight(&self, _: &u64, copy: &Arc<LocalCopy>) -> u64 {
+        copy.bytes as u64
     }
 }
 
+/// The copies that one thread has used lately. A hit on one writes to no memory that other threads
+/// share. A copy carries all that decides whether it is good, so a shortlist needs no upkeep.
+type Shortlist = Box<[Option<(u64, Arc<LocalCopy>)>]>;
+
 struct Tables {
-    copies: Cache<CopyKey, Arc<LocalCopy>, ByBytes, foldhash::fast::RandomState>,
+    copies: Cache<u64, Arc<LocalCopy>, ByBytes, foldhash::fast::RandomState>,
+    shortlists: ThreadLocal<RefCell<Shortlist>>,
+    /// A power of two.
+    shortlist_length: usize,
     marks: Box<[AtomicU64]>,
+}
+
+#[inline]
+fn hash_of(address: &Address, variant: Variant) -> u64 {
+    foldhash::fast::FixedState::default().hash_one((address, variant))
 }
 
 pub(crate) struct LocalTier {
@@ -138,11 +144,15 @@ impl LocalTier {
             let shards = 1 << (self.max_bytes / LEAST_SHARD_BYTES).clamp(1, 256).ilog2();
             let options = OptionsBuilder::new()
                 .shards(shards)
-                .weight_capacity(self.max_bytes as u64)
+                .weight_capacity((self.max_bytes - self.max_bytes / 8) as u64)
                 .estimated_items_capacity((self.max_bytes / 1024).clamp(64, 1 << 20))
                 .build()
                 .expect("every required option is set");
+            let threads = std::thread::available_parallelism().map_or(1, usize::from);
             Tables {
+                shortlists: ThreadLocal::new(),
+                shortlist_length: 1
+                    << (self.max_bytes / 8 / threads / SHORTLIST_COPY_BYTES).clamp(2, 4096).ilog2(),
                 copies: Cache::with_options(
                     options,
                     ByBytes,
@@ -166,19 +176,36 @@ impl LocalTier {
         Moment(0).plus(instant.saturating_duration_since(self.origin))
     }
 
+    /// What `take` makes of a good copy, if there is one.
     #[inline]
-    pub(crate) fn get(
+    pub(crate) fn get<R>(
         &self,
         address: &Address,
         variant: Variant,
-        now: Moment,
-        ttl: Duration,
-    ) -> Option<Arc<LocalCopy>> {
+        (now, ttl): (Moment, Duration),
+        take: impl FnOnce(&LocalCopy) -> R,
+    ) -> Option<R> {
         if now.0 >= self.heard_until.load(SeqCst) {
             return None;
         }
-        self.unmarked(address, variant)
-            .filter(|copy| now < copy.from.quiet_until.min(copy.from.sent.plus(ttl)))
+        let (tables, hash) = (self.tables(), hash_of(address, variant));
+        let is_good = |copy: &LocalCopy| {
+            now < copy.from.quiet_until.min(copy.from.sent.plus(ttl)) && self.stands(copy, address, variant)
+        };
+        let shortlist = tables.shortlists.get_or(|| RefCell::new(vec![None; tables.shortlist_length].into()));
+        let mut shortlist = shortlist.try_borrow_mut().ok()?;
+        let pair = &mut shortlist[hash as usize & (tables.shortlist_length - 2)..][..2];
+        let listed = pair.iter().position(|slot| slot.as_ref().is_some_and(|(listed, _)| *listed == hash));
+        if let Some((_, copy)) = listed.and_then(|at| pair[at].as_ref()).filter(|(_, copy)| is_good(copy)) {
+            return Some(take(copy));
+        }
+        let copy = tables.copies.get(&hash).filter(|copy| is_good(copy))?;
+        let taken = take(&copy);
+        if copy.bytes <= SHORTLIST_COPY_BYTES {
+            pair.swap(0, usize::from(listed != Some(0)));
+            pair[0] = Some((hash, copy));
+        }
+        Some(taken)
     }
 
     /// For an outage: a copy that is not known to be evicted, up to `grace` past the entry's TTL.
@@ -188,16 +215,19 @@ impl LocalTier {
         variant: Variant,
         grace: Duration,
     ) -> Option<Arc<LocalCopy>> {
-        self.unmarked(address, variant).filter(|copy| self.start() < copy.from.fresh_until.plus(grace))
+        let copy = self.tables().copies.get(&hash_of(address, variant))?;
+        (self.stands(&copy, address, variant) && self.start() < copy.from.fresh_until.plus(grace))
+            .then_some(copy)
     }
 
+    /// Whether it is the copy asked for, and nothing has voided it.
     #[inline]
-    fn unmarked(&self, address: &Address, variant: Variant) -> Option<Arc<LocalCopy>> {
-        let Tables { copies, marks } = self.tables();
-        let copy = copies.get(&Probe(address, variant))?;
+    fn stands(&self, copy: &LocalCopy, address: &Address, variant: Variant) -> bool {
         let is_older = |mark: &AtomicU64| mark.load(SeqCst) <= copy.from.tick.0;
-        (is_older(&self.subscribed) && copy.marks.iter().all(|&mark| is_older(&marks[usize::from(mark)])))
-            .then_some(copy)
+        let marks = &self.tables().marks;
+        (&copy.address, copy.variant) == (address, variant)
+            && is_older(&self.subscribed)
+            && copy.marks.iter().all(|&mark| is_older(&marks[usize::from(mark)]))
     }
 
     pub(crate) fn fill(
@@ -209,8 +239,9 @@ impl LocalTier {
         from: Provenance,
     ) {
         let marks = target.addresses().flat_map(|address| [mark_of(address), mark_of(&address.prefix())]);
-        let copy = LocalCopy { value, from, marks: marks.collect(), bytes };
-        self.tables().copies.insert(CopyKey(target.address.clone(), variant), Arc::new(copy));
+        let (address, bytes) = (target.address.clone(), OVERHEAD + target.address.bytes().len() + bytes);
+        let copy = LocalCopy { value, address, variant, from, marks: marks.collect(), bytes };
+        self.tables().copies.insert(hash_of(&target.address, variant), Arc::new(copy));
     }
 
     /// Voids the copies that depend on this entry, tag or prefix.

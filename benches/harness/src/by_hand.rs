@@ -12,12 +12,15 @@ use crate::origin::{Book, Value, load};
 
 const TTL_MS: u64 = 600_000;
 static UNLOCK: LazyLock<Script> = LazyLock::new(|| {
-    Script::new("if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0")
+    Script::new(
+        "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0",
+    )
 });
 
 pub async fn connect(url: &str) -> MultiplexedConnection {
     let info = url.into_connection_info().unwrap().set_tcp_settings(TcpSettings::default().set_nodelay(true));
-    let config = redis::AsyncConnectionConfig::new().set_response_timeout(None).set_pipeline_buffer_size(1024);
+    let config =
+        redis::AsyncConnectionConfig::new().set_response_timeout(None).set_pipeline_buffer_size(1024);
     redis::Client::open(info).unwrap().get_multiplexed_async_connection_with_config(&config).await.unwrap()
 }
 
@@ -84,13 +87,16 @@ pub(crate) async fn plain<V: Value>(url: &str) -> Contender {
 }
 
 pub async fn on_cluster(urls: Vec<String>) -> Contender {
-    let client = redis::cluster::ClusterClient::builder(urls).tcp_settings(TcpSettings::default().set_nodelay(true));
+    let client =
+        redis::cluster::ClusterClient::builder(urls).tcp_settings(TcpSettings::default().set_nodelay(true));
     let redis = client.build().unwrap().get_async_connection().await.unwrap();
     Contender::new("by hand: GET", redis, |redis, id| cache_aside::<Book>(redis.clone(), id))
 }
 
 pub async fn polling(url: &str) -> Contender {
-    Contender::new("by hand: lock, losers poll", connect(url).await, |redis, id| locking(redis.clone(), id, true))
+    Contender::new("by hand: lock, losers poll", connect(url).await, |redis, id| {
+        locking(redis.clone(), id, true)
+    })
 }
 
 pub async fn in_turn(url: &str) -> Contender {
@@ -159,6 +165,8 @@ pub async fn small_and_large(url: &str) -> (Contender, Contender) {
     let redis = connect(url).await;
     (
         Contender::new("by hand: GET", redis.clone(), |redis, id| cache_aside::<Book>(redis.clone(), id)),
-        Contender::new("by hand: GET", redis, |redis, id| cache_aside::<crate::origin::Text>(redis.clone(), id)),
+        Contender::new("by hand: GET", redis, |redis, id| {
+            cache_aside::<crate::origin::Text>(redis.clone(), id)
+        }),
     )
 }

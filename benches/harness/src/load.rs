@@ -56,7 +56,10 @@ impl Contender {
         Self { name: name.to_owned(), run: Box::new(run) }
     }
 
-    pub fn call_each(&self, mut ids: impl Iterator<Item = u64> + Send + 'static) -> BoxFuture<'static, Tally> {
+    pub fn call_each(
+        &self,
+        mut ids: impl Iterator<Item = u64> + Send + 'static,
+    ) -> BoxFuture<'static, Tally> {
         (self.run)(Caller { next: Box::new(move || ids.next()) })
     }
 
@@ -81,14 +84,18 @@ impl Contender {
                     last
                 }
             };
-            tokio::spawn(self.call_each(std::iter::repeat_with(next).take_while(move |_| !stop.load(Relaxed))))
+            tokio::spawn(
+                self.call_each(std::iter::repeat_with(next).take_while(move |_| !stop.load(Relaxed))),
+            )
         };
         let tasks: Vec<_> = (0..callers).map(spawn).collect();
         // Not a timer: callers that never yield would keep it from firing.
         std::thread::sleep(length);
         stop.store(true, Relaxed);
-        let tallies: Vec<_> = join_all(tasks).await.into_iter().map(|tally| tally.expect("a caller failed")).collect();
-        let rate = tallies.iter().map(|tally| tally.calls).sum::<u64>() as f64 / started.elapsed().as_secs_f64();
+        let tallies: Vec<_> =
+            join_all(tasks).await.into_iter().map(|tally| tally.expect("a caller failed")).collect();
+        let rate =
+            tallies.iter().map(|tally| tally.calls).sum::<u64>() as f64 / started.elapsed().as_secs_f64();
         (rate, percentile(tallies.into_iter().flat_map(|tally| tally.latencies).collect(), 0.99))
     }
 }

@@ -75,7 +75,8 @@ pub struct Text(u64, String);
 impl Value for Text {
     fn new(id: u64) -> Self {
         let (bytes, mut random) = (TEXT_BYTES.load(Relaxed), fastrand::Rng::with_seed(id));
-        let words: Vec<String> = (0..500).map(|n| (0..3 + n % 7).map(|_| random.lowercase()).collect()).collect();
+        let words: Vec<String> =
+            (0..500).map(|n| (0..3 + n % 7).map(|_| random.lowercase()).collect()).collect();
         let mut text = String::with_capacity(bytes + 16);
         while text.len() < bytes {
             text.extend([&words[random.usize(..words.len())], " "]);

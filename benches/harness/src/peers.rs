@@ -57,7 +57,8 @@ pub async fn lockers(url: &str) -> Vec<Contender> {
 
 /// Libraries that fill a miss with no lock in Redis.
 pub async fn lock_free(url: &str) -> Vec<Contender> {
-    let mut peers = vec![cached::<Book>(url, Tier::RedisOnly).await, multi_tier::<Book>(url, Tier::Local).await];
+    let mut peers =
+        vec![cached::<Book>(url, Tier::RedisOnly).await, multi_tier::<Book>(url, Tier::Local).await];
     peers.iter_mut().for_each(|peer| peer.name += " (no lock)");
     peers
 }
@@ -116,7 +117,9 @@ async fn page_by_kit(kit: &CacheKit, id: u64) -> Result<Page, CachekitError> {
 }
 
 async fn kit_book(url: &str, tier: Tier) -> Contender {
-    Contender::new("cachekit-rs", kit(url, tier).await, |kit, id| async move { book_by_kit(kit, id).await.unwrap().id() })
+    Contender::new("cachekit-rs", kit(url, tier).await, |kit, id| async move {
+        book_by_kit(kit, id).await.unwrap().id()
+    })
 }
 
 async fn amalgam<V: Value>(url: &str, tier: Tier) -> Contender {
@@ -147,6 +150,11 @@ async fn multi_tier<V: Value>(url: &str, tier: Tier) -> Contender {
     };
     Contender::new("multi-tier-cache", system, |system, id| async move {
         let (key, body) = (format!("tier:{id}"), || async move { Ok(load::<V>(id).await) });
-        system.cache_manager().get_or_compute_typed(&key, CacheStrategy::Custom(TTL), body).await.unwrap().id()
+        system
+            .cache_manager()
+            .get_or_compute_typed(&key, CacheStrategy::Custom(TTL), body)
+            .await
+            .unwrap()
+            .id()
     })
 }

@@ -59,11 +59,11 @@ impl Drop for Locks {
         let ops = ops(&self.addresses, self.token, self.keep, &Action::Release(self.ending));
         let store = Arc::clone(&self.keeper.store);
         // Sent from here, it follows a claim that is still on the wire and precedes the next.
-        let sent = tokio::runtime::Handle::try_current().is_ok().then(|| store.run(ops.clone()));
+        let sent = tokio::runtime::Handle::try_current().is_ok().then(|| store.run(ops.clone()).dispatched());
         self.keeper.store.spawn(Box::pin(async move {
             let tickets = sent.unwrap_or_default().answered().await;
             // The caller's executor may be what is ending.
-            if !tickets.first().is_some_and(|ticket| ticket.reply().is_ok()) {
+            if tickets.first().is_none_or(|ticket| ticket.reply().is_err()) {
                 store.run(ops).answered().await;
             }
         }));

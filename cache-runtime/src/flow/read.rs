@@ -1,16 +1,13 @@
 //! Step 1: read the local tier, then the store. A hit ends here, having taken no lock.
 
-use std::sync::Arc;
-
 use super::answer::Lookup;
 use super::call::{Reading, Sighting};
 use super::search::{Miss, Search};
 use crate::context::Mode;
-use crate::local::{LocalCopy, Moment, Provenance};
+use crate::local::{Moment, Provenance};
 use crate::observe::Outcome;
 use crate::policy::{Age, OnOutage};
 use crate::store::{Intent, Source, StoreError, Ticket};
-use crate::types::Cloner;
 
 impl<T, E> Lookup<'_, T, E> {
     /// Answers the slots that hit. Returns those that need a load or a refresh.
@@ -54,24 +51,18 @@ impl<T, E> Lookup<'_, T, E> {
         let now = tier.start();
         if self.call.mode == Mode::Normal {
             for slot in 0..self.slots.len() {
-                let copy = tier.get(&self.slots[slot].target.address, self.variant(slot, cloner), now, ttl);
-                self.answer_locally(slot, copy, cloner, Outcome::LocalHit);
+                let (address, variant) = (&self.slots[slot].target.address, self.variant(slot, cloner));
+                let value = tier
+                    .get(address, variant, (now, ttl), |copy| copy.value.as_ref().and_then(cloner.restore));
+                self.answer_locally(slot, value, Outcome::LocalHit);
             }
         }
         Some(now)
     }
 
     #[inline]
-    fn answer_locally(
-        &mut self,
-        slot: usize,
-        copy: Option<Arc<LocalCopy>>,
-        cloner: Cloner<T>,
-        outcome: Outcome,
-    ) {
-        let Some(copy) = copy else { return };
-        let value = copy.value.as_ref().and_then(cloner.restore);
-        if value.is_some() || self.can_miss {
+    fn answer_locally(&mut self, slot: usize, found: Option<Option<T>>, outcome: Outcome) {
+        if let Some(value) = found.filter(|value| value.is_some() || self.can_miss) {
             (self.slots[slot].value, self.slots[slot].outcome) = (value, outcome);
         }
     }
@@ -129,7 +120,11 @@ impl<T, E> Lookup<'_, T, E> {
             let (address, grace) =
                 (&self.slots[slot].target.address, policy.stale_if_error.unwrap_or_default());
             let copy = self.call.engine.local.get_stale(address, self.variant(slot, cloner), grace);
-            self.answer_locally(slot, copy, cloner, Outcome::Stale);
+            self.answer_locally(
+                slot,
+                copy.map(|copy| copy.value.as_ref().and_then(cloner.restore)),
+                Outcome::Stale,
+            );
         }
         if self.slots[slot].is_open() {
             searches.push(self.search(slot, Intent::Load).unread(error));

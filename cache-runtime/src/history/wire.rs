@@ -89,7 +89,7 @@ impl Wire {
         let mut tickets = Tickets::default();
         for part in requests.chunks(if self.faults.shards { 1 } else { usize::MAX }) {
             let (wire, part, batch) = (self.this.upgrade().unwrap(), part.to_vec(), Arc::<Batch>::default());
-            tickets.0.extend((0..part.len()).map(|index| batch.ticket(index)));
+            tickets.each.extend((0..part.len()).map(|index| batch.ticket(index)));
             tokio::spawn(async move {
                 let deliver = || part.iter().map(|request| deliver(&wire, request)).collect::<Vec<_>>();
                 batch.answer(wire.round_trip(deliver).await.map(|replies| {
@@ -138,7 +138,7 @@ impl Wire {
 
 /// The memory store answers at once.
 fn only(tickets: &Tickets) -> Delivered {
-    let reply = tickets.0[0].reply().unwrap();
+    let reply = tickets.each[0].reply().unwrap();
     (reply.bytes.clone(), reply.now)
 }
 

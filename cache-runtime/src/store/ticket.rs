@@ -3,9 +3,10 @@
 
 use std::future::poll_fn;
 use std::sync::{Arc, OnceLock};
-use std::task::{Poll, Waker};
+use std::task::{Poll, Waker, ready};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
@@ -14,10 +15,13 @@ use crate::time::StoreTime;
 
 type Replies = Result<(Vec<Result<Bytes, StoreError>>, StoreTime), StoreError>;
 
+/// In this order, the replies are a cache line away from the reference count, which every caller writes.
 #[derive(Default)]
+#[repr(C)]
 pub(crate) struct Batch {
-    replies: OnceLock<Replies>,
     wakers: Mutex<Vec<Waker>>,
+    _gap: [u64; 4],
+    replies: OnceLock<Replies>,
 }
 
 impl Batch {
@@ -69,14 +73,23 @@ impl Ticket {
 /// One ticket for each request, in order.
 #[derive(Default)]
 #[must_use]
-pub(crate) struct Tickets(pub SmallVec<[Ticket; 1]>);
+pub(crate) struct Tickets {
+    pub each: SmallVec<[Ticket; 1]>,
+    /// The round trip itself, where the store leaves it to the waiter. Dropping it hands it back.
+    pub errand: Option<BoxFuture<'static, ()>>,
+}
 
 impl Tickets {
     pub(crate) fn ready(replies: Vec<Result<Bytes, StoreError>>, now: StoreTime) -> Self {
         let batch = Arc::new(Batch::default());
-        let tickets = (0..replies.len()).map(|index| batch.ticket(index)).collect();
+        let each = (0..replies.len()).map(|index| batch.ticket(index)).collect();
         batch.answer(Ok((replies, now)));
-        Self(tickets)
+        Self { each, errand: None }
+    }
+
+    /// Has the requests sent now, and not when they are awaited.
+    pub(crate) fn dispatched(self) -> Self {
+        Self { errand: None, ..self }
     }
 
     /// Waits for every reply.
@@ -85,7 +98,11 @@ impl Tickets {
         let mut next = 0;
         let mut waker_slot = None;
         poll_fn(move |cx| {
-            while let Some(Ticket { batch, .. }) = self.0.get(next) {
+            if let Some(errand) = &mut self.errand {
+                ready!(errand.as_mut().poll(cx));
+                self.errand = None;
+            }
+            while let Some(Ticket { batch, .. }) = self.each.get(next) {
                 if !batch.is_answered() {
                     let mut wakers = batch.wakers.lock();
                     // Checked again under the lock, which `answer` takes after it sets the replies.
@@ -100,7 +117,7 @@ impl Tickets {
                 }
                 (next, waker_slot) = (next + 1, None);
             }
-            Poll::Ready(std::mem::take(&mut self.0))
+            Poll::Ready(std::mem::take(&mut self.each))
         })
     }
 }

@@ -2,13 +2,15 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
 use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use hashbrown::HashTable;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::script;
 use crate::address::Address;
@@ -65,6 +67,14 @@ pub(super) struct Queue {
     positions: HashTable<usize>,
     ops: Option<Draft>,
     full: VecDeque<Draft>,
+    /// How many callers have queued since the pump last took drafts.
+    callers: usize,
+    /// Whether it was more than one the time before.
+    crowded: bool,
+    pump_is_busy: bool,
+    errand_is_out: bool,
+    /// An errand that its caller dropped. It goes on, so that its timeout still finds a silent server.
+    orphan: Option<RoundTrip>,
     pump: Option<Waker>,
     closed: bool,
 }
@@ -109,6 +119,10 @@ impl Queue {
         self.reads.is_none() && self.ops.is_none() && self.full.is_empty()
     }
 
+    fn is_quiet(&self) -> bool {
+        self.is_empty() && !(self.crowded || self.pump_is_busy || self.errand_is_out || self.closed)
+    }
+
     /// Skips what nobody waits for any more, which bounds the queue when the server is slow.
     fn pop(&mut self) -> Option<Draft> {
         while !self.is_empty() {
@@ -124,88 +138,146 @@ impl Queue {
     }
 }
 
+type RoundTrip = BoxFuture<'static, ()>;
+pub(super) type Sender = Box<dyn Fn(Draft) -> RoundTrip + Send + Sync>;
+
+struct Shared {
+    queue: Mutex<Queue>,
+    send: Sender,
+}
+
+fn wake_pump(mut queue: MutexGuard<'_, Queue>) {
+    let pump = queue.pump.take();
+    drop(queue);
+    pump.into_iter().for_each(Waker::wake);
+}
+
 /// Dropping it ends the pump, once the queue is empty.
-pub(super) struct Lane(Arc<Mutex<Queue>>);
+pub(super) struct Lane(Arc<Shared>);
 
 impl Lane {
-    /// Starts the task that hands drafts to `send`, on the current executor.
-    pub(super) fn start<Sent>(max_batch: usize, send: impl Fn(Draft) -> Sent + Send + 'static) -> Self
-    where
-        Sent: Future<Output = ()> + Send + 'static,
-    {
-        let queue = Arc::new(Mutex::new(Queue { max_batch, ..Queue::default() }));
-        tokio::spawn(Pump(Arc::clone(&queue)).run(send));
-        Self(queue)
+    /// Starts the task that sends drafts, on the current executor.
+    pub(super) fn start(max_batch: usize, send: Sender) -> Self {
+        let shared = Arc::new(Shared { queue: Mutex::new(Queue { max_batch, ..Queue::default() }), send });
+        tokio::spawn(Pump(Arc::clone(&shared)).run());
+        Self(shared)
     }
 
+    /// A caller that has the lane to itself gets the round trip to run. Going through the pump would
+    /// cost it two more task switches, and with them a wake-up of another thread.
     #[inline]
-    pub(super) fn push(&self, add: impl FnOnce(&mut Queue)) {
-        let mut queue = self.0.lock();
+    pub(super) fn push(&self, add: impl FnOnce(&mut Queue)) -> Option<RoundTrip> {
+        let mut queue = self.0.queue.lock();
+        let was_quiet = queue.is_quiet();
         add(&mut queue);
-        if queue.closed {
-            while queue.pop().is_some() {}
+        if was_quiet && queue.full.is_empty() {
+            let draft = queue.pop()?;
+            queue.errand_is_out = true;
+            drop(queue);
+            return Some(Box::pin(Errand { trip: Some((self.0.send)(draft)), lane: Arc::clone(&self.0) }));
         }
-        let pump = queue.pump.take();
-        drop(queue);
-        pump.into_iter().for_each(Waker::wake);
+        queue.callers += 1;
+        while queue.closed && queue.pop().is_some() {}
+        wake_pump(queue);
+        None
     }
 
     /// Whether its executor is gone.
     pub(super) fn is_closed(&self) -> bool {
-        self.0.lock().closed
+        self.0.queue.lock().closed
     }
 }
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        let mut queue = self.0.lock();
+        let mut queue = self.0.queue.lock();
         queue.closed = true;
-        let pump = queue.pump.take();
-        drop(queue);
-        pump.into_iter().for_each(Waker::wake);
+        wake_pump(queue);
     }
 }
 
-struct Pump(Arc<Mutex<Queue>>);
+struct Errand {
+    trip: Option<RoundTrip>,
+    lane: Arc<Shared>,
+}
+
+impl Future for Errand {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(trip) = &mut self.trip {
+            ready!(trip.as_mut().poll(cx));
+        }
+        self.trip = None;
+        Poll::Ready(())
+    }
+}
+
+impl Drop for Errand {
+    fn drop(&mut self) {
+        let mut queue = self.lane.queue.lock();
+        if self.trip.is_some() && !queue.closed {
+            queue.orphan = self.trip.take();
+            wake_pump(queue);
+        } else {
+            queue.errand_is_out = false;
+        }
+    }
+}
+
+struct Pump(Arc<Shared>);
 
 impl Pump {
-    async fn run<Sent: Future<Output = ()>>(self, send: impl Fn(Draft) -> Sent) {
+    async fn run(self) {
         let mut in_flight = FuturesUnordered::new();
-        let mut crowded = false;
-        loop {
-            let has_work = poll_fn(|cx| {
-                while let Poll::Ready(Some(())) = in_flight.poll_next_unpin(cx) {}
-                let mut queue = self.0.lock();
-                match (queue.is_empty(), in_flight.len()) {
-                    (true, 0) if queue.closed => return Poll::Ready(false),
-                    (true, _) => queue.pump = Some(cx.waker().clone()),
-                    (false, MAX_IN_FLIGHT..) => {}
-                    (false, _) => return Poll::Ready(true),
-                }
-                Poll::Pending
-            });
-            if !has_work.await {
-                return;
-            }
+        while let Some(expects_company) = poll_fn(|cx| self.poll_work(&mut in_flight, cx)).await {
             // The executor runs a woken task next, so without this each caller would travel alone.
-            if crowded || !in_flight.is_empty() {
+            if expects_company {
                 tokio::task::yield_now().await;
             }
-            let mut queue = self.0.lock();
+            let mut queue = self.0.queue.lock();
+            if let Some(orphan) = queue.orphan.take() {
+                queue.errand_is_out = false;
+                in_flight.push(orphan);
+            }
+            (queue.crowded, queue.callers, queue.pump_is_busy) = (queue.callers > 1, 0, true);
             while in_flight.len() < MAX_IN_FLIGHT
                 && let Some(draft) = queue.pop()
             {
-                crowded = draft.tickets() > 1;
-                in_flight.push(send(draft));
+                in_flight.push((self.0.send)(draft));
             }
         }
+    }
+
+    /// Drives the round trips until there is room and work for another. `None` once the lane is done.
+    fn poll_work(
+        &self,
+        in_flight: &mut FuturesUnordered<RoundTrip>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<bool>> {
+        while let Poll::Ready(Some(())) = in_flight.poll_next_unpin(cx) {}
+        let mut queue = self.0.queue.lock();
+        queue.pump_is_busy = !in_flight.is_empty();
+        match (queue.is_empty() && queue.orphan.is_none(), in_flight.len()) {
+            (true, 0) if queue.closed => return Poll::Ready(None),
+            (true, _) => queue.pump = Some(cx.waker().clone()),
+            (false, MAX_IN_FLIGHT..) => {}
+            (false, _) => {
+                return Poll::Ready(Some(queue.crowded || queue.pump_is_busy || queue.errand_is_out));
+            }
+        }
+        Poll::Pending
     }
 }
 
 impl Drop for Pump {
     fn drop(&mut self) {
-        let mut queue = self.0.lock();
+        let mut queue = self.0.queue.lock();
         queue.closed = true;
         while queue.pop().is_some() {}
+        // It may own the node, whose drop takes this lock.
+        let orphan = queue.orphan.take();
+        drop(queue);
+        drop(orphan);
     }
 }

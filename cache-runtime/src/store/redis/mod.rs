@@ -22,6 +22,7 @@ mod subscription;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot, watch};
@@ -29,7 +30,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use self::exchange::Courier;
 #[cfg(feature = "cli")]
 pub(crate) use self::inspect::{Glance, Primary};
-use self::lane::Queue;
+use self::lane::{Queue, Sender};
 use self::large::LargeKeys;
 use self::node::{Common, Traffic};
 use self::router::Router;
@@ -120,25 +121,27 @@ impl RedisStore {
         let mut next = routed.next();
         while let Some((node, traffic, request)) = next.take() {
             let Some(node) = node else {
-                tickets.0.push(Ticket::failed(no_primary()));
+                tickets.each.push(Ticket::failed(no_primary()));
                 next = routed.next();
                 continue;
             };
             let courier = |link| {
                 let (router, large) = (Arc::downgrade(&self.router), Arc::clone(&self.large));
                 let courier = Arc::new(Courier { router, node: Arc::downgrade(node), large, link, traffic });
-                move |draft| Arc::clone(&courier).deliver(draft)
+                Box::new(move |draft| Arc::clone(&courier).deliver(draft).boxed()) as Sender
             };
-            node.push(traffic, courier, |queue| {
-                tickets.0.push(add(queue, request));
+            let errand = node.push(traffic, courier, |queue| {
+                tickets.each.push(add(queue, request));
                 for (other, other_traffic, request) in routed.by_ref() {
                     if other_traffic != traffic || !other.is_some_and(|other| Arc::ptr_eq(other, node)) {
                         next = Some((other, other_traffic, request));
                         break;
                     }
-                    tickets.0.push(add(queue, request));
+                    tickets.each.push(add(queue, request));
                 }
             });
+            // Requests for several servers must travel at once, so their pumps take them.
+            tickets.errand = errand.filter(|_| next.is_none());
         }
         tickets
     }

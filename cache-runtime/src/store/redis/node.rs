@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use backon::{BackoffBuilder, ExponentialBuilder};
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use redis::{ConnectionInfo, Pipeline, Value};
 use tokio::runtime::{Handle, Id};
 use tokio::sync::{Notify, watch};
 
 use super::clock::ServerClock;
-use super::lane::{Draft, Lane, Queue};
+use super::lane::{Lane, Queue, Sender};
 use super::link::{Link, LinkError};
 use crate::observe::StoreObserver;
 use crate::store::{Listener, Notice, StoreError};
@@ -109,15 +110,12 @@ impl Node {
 
     /// Queues requests on this executor's lane. A new lane sends them through `sender(its link)`.
     #[inline]
-    pub(super) fn push<Sender, Sent>(
+    pub(super) fn push(
         &self,
         traffic: Traffic,
         sender: impl FnOnce(Link) -> Sender,
         add: impl FnOnce(&mut Queue),
-    ) where
-        Sender: Fn(Draft) -> Sent + Send + 'static,
-        Sent: Future<Output = ()> + Send + 'static,
-    {
+    ) -> Option<BoxFuture<'static, ()>> {
         let executor = Handle::current().id();
         let is_ours = |outlet: &&Arc<Outlet>| outlet.executor == executor && outlet.traffic == traffic;
         if let Some(outlet) = self.outlets.load().iter().find(is_ours) {
@@ -130,9 +128,10 @@ impl Node {
         }
         let max_batch = if traffic == Traffic::Small { 256 } else { 8 };
         let lane = Lane::start(max_batch, sender(Self::link_to(&self.info, self.role, &self.common)));
-        lane.push(add);
+        let errand = lane.push(add);
         let open = outlets.iter().filter(|outlet| !outlet.lane.is_closed()).cloned();
         self.outlets.store(Arc::new(open.chain([Arc::new(Outlet { executor, traffic, lane })]).collect()));
+        errand
     }
 
     pub(super) fn is_reachable(&self) -> bool {
