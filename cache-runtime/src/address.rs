@@ -11,12 +11,14 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
+use bytes::BufMut;
 use smallvec::SmallVec;
 
 /// No cache can have these names, so nothing that is done to a cache reaches their keys.
 pub(crate) const TAGS: &str = "#tag";
 pub(crate) const LOCKS: &str = "#lock";
 
+const INLINE_BYTES: usize = 56;
 const MAX_NAME_BYTES: usize = 100;
 pub(crate) const NAME_RULE: &str = "use 1 to 100 letters, digits, `_`, `.` and `-`";
 
@@ -33,21 +35,26 @@ pub const fn is_name(name: &str) -> bool {
 }
 
 /// A key in the store, or the prefix that all keys of one cache share.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 pub(crate) struct Address {
     /// Computed once, because one call looks an address up in several tables.
     hash: u64,
-    bytes: SmallVec<[u8; 56]>,
+    bytes: SmallVec<[u8; INLINE_BYTES]>,
 }
 
 impl Address {
     #[inline]
     pub(crate) fn join(parts: &[&[u8]]) -> Self {
         static HASHER: LazyLock<foldhash::quality::RandomState> = LazyLock::new(Default::default);
-        let mut bytes = SmallVec::new();
-        for part in parts {
-            bytes.extend_from_slice(part);
-        }
+        let length = parts.iter().map(|part| part.len()).sum();
+        let bytes = if length <= INLINE_BYTES {
+            let mut inline = [0; INLINE_BYTES];
+            let mut rest = inline.as_mut_slice();
+            parts.iter().for_each(|part| rest.put_slice(part));
+            SmallVec::from_buf_and_len(inline, length)
+        } else {
+            parts.concat().into()
+        };
         Self { hash: HASHER.hash_one(bytes.as_slice()), bytes }
     }
 
@@ -90,6 +97,14 @@ impl Address {
 
     pub(crate) fn key_text(&self) -> Cow<'_, str> {
         String::from_utf8_lossy(self.key())
+    }
+}
+
+impl Clone for Address {
+    /// The derived one would copy the bytes one at a time.
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { hash: self.hash, bytes: SmallVec::from_slice(&self.bytes) }
     }
 }
 

@@ -3,6 +3,8 @@
 mod db;
 mod fleet;
 pub mod hot_key;
+#[cfg(doctest)]
+mod manual;
 mod order;
 pub mod urls;
 

@@ -17,7 +17,7 @@ impl<T, E> Lookup<'_, T, E> {
         tokio::task::coop::consume_budget().await;
         let started = self.read_local();
         if self.call.mode == Mode::Reload {
-            return Miss::of(self.open_slots().map(|slot| self.search(slot, Intent::Reload)));
+            return Miss::of(self.open_slots().map(|slot| self.search(slot, Intent::Reload)).collect());
         }
         self.open_slots().next()?;
         let settling = self.call.engine.settle(self.open_addresses());
@@ -101,9 +101,10 @@ impl<T, E> Lookup<'_, T, E> {
         });
         match served {
             Some(Sighting { age: Age::Fresh, header, .. }) => {
-                let provenance =
-                    |sent| Provenance::new(self.call.since, sent, reading.now, header, self.call.policy());
-                self.keep_locally(started.map(|sent| (slot, provenance(sent))));
+                if let Some(sent) = started {
+                    let (since, policy) = (self.call.since, self.call.policy());
+                    self.keep_locally([(slot, Provenance::new(since, sent, reading.now, header, policy))]);
+                }
             }
             Some(_) => searches.extend(Search::refresh(&self.call, slot, &self.slots[slot].target, reading)),
             None => {

@@ -216,8 +216,7 @@ pub(crate) struct Miss {
 
 impl Miss {
     #[inline]
-    pub(super) fn of(searches: impl IntoIterator<Item = Search>) -> Option<Box<Self>> {
-        let searches: Vec<_> = searches.into_iter().collect();
+    pub(super) fn of(searches: Vec<Search>) -> Option<Box<Self>> {
         (!searches.is_empty()).then(|| {
             let parent = Context::read(|context| context.loading.clone()).flatten();
             Box::new(Self { searches, parent, permits: Permits::default(), waited: None })

@@ -22,7 +22,7 @@ pub(crate) trait Store: Send + Sync {
     /// Starts to read each address. A missing key reads as no bytes.
     fn read(&self, addresses: &mut dyn Iterator<Item = &Address>, source: Source) -> Tickets;
 
-    /// Starts each operation. Each is atomic, may run twice, and may not run if its ticket is dropped.
+    /// Starts each operation. Each is atomic and may run twice. It may not run unless its ticket is awaited.
     fn run(&self, ops: Vec<Op>) -> Tickets;
 
     /// Deletes every key that has this prefix, then announces the prefix as changed.

@@ -51,7 +51,7 @@ async fn a_local_hit_asks_nothing_of_redis_and_copies_nothing() {
     let loaded = page(1).await;
     redis.reset_command_counts();
     assert!(Arc::ptr_eq(&loaded, &page(1).await));
-    assert_eq!(redis.command_count("mget"), 0);
+    assert_eq!(redis.command_count("get") + redis.command_count("mget"), 0);
 }
 
 #[tokio::test]

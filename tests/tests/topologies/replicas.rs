@@ -12,7 +12,7 @@ async fn assert_only_chosen_reads_use(replica: &Redis, primary: &Redis, runtime:
     let reads_on = async |books| {
         [primary, replica].into_iter().for_each(Redis::reset_command_counts);
         assert_reads(books, [1], 1, Hit).await;
-        [primary, replica].map(|server| server.command_count("MGET"))
+        [primary, replica].map(|server| server.command_count("GET"))
     };
     eventually("a read from the replica", async || reads_on(&hot).await == [0, 1]).await;
     assert_eq!(reads_on(&plain).await, [1, 0]);

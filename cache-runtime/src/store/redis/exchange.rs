@@ -90,7 +90,8 @@ impl Exchange<'_> {
                 let reads = &reads[range];
                 let bytes = reads.iter().map(|address| address.bytes().len()).sum::<usize>();
                 let mut command = Cmd::with_capacity(1 + reads.len(), 4 + bytes);
-                command.arg("MGET");
+                // A bare string is quicker to parse than an array of one.
+                command.arg(if reads.len() == 1 { "GET" } else { "MGET" });
                 for address in reads {
                     command.arg(address.bytes());
                 }
@@ -160,18 +161,22 @@ impl Exchange<'_> {
             self.router.common.observer.error(&node.name, &cause);
             StoreError::new(format_args!("{}: {cause}", node.name))
         };
+        let entry = |value| match value {
+            Value::BulkString(bytes) => Ok(bytes.into()),
+            Value::Nil => Ok(Bytes::new()),
+            // `GET` refuses a key of another type, where `MGET` gives nil.
+            Value::ServerError(error) if error.code() == "WRONGTYPE" => Ok(Bytes::new()),
+            other => Err(failure(&other)),
+        };
         let leading = usize::from(matches!(self.requests, Requests::Ops(_)));
         match reply {
             Value::Array(values) if values.len() == leading + self.per_command => {
                 if let Value::Int(micros) = values[0] {
                     node.clock.observe(micros, sent);
                 }
-                out.extend(values.into_iter().skip(leading).map(|value| match value {
-                    Value::BulkString(bytes) => Ok(bytes.into()),
-                    Value::Nil => Ok(Bytes::new()),
-                    other => Err(failure(&other)),
-                }));
+                out.extend(values.into_iter().skip(leading).map(entry));
             }
+            lone if leading == 0 && self.per_command == 1 => out.push(entry(lone)),
             other => out.extend(std::iter::repeat_n(Err(failure(&other)), self.per_command)),
         }
     }

@@ -81,7 +81,7 @@ pub(super) struct Queue {
 
 impl Queue {
     pub(super) fn read(&mut self, address: &Address) -> Ticket {
-        let capacity = self.positions.capacity().min(self.max_batch);
+        let capacity = if self.crowded { self.max_batch } else { 1 };
         let draft =
             self.reads.get_or_insert_with(|| Draft::new(Requests::Reads(Vec::with_capacity(capacity))));
         let Requests::Reads(reads) = &mut draft.requests else { unreachable!() };
@@ -230,9 +230,10 @@ struct Pump(Arc<Shared>);
 impl Pump {
     async fn run(self) {
         let mut in_flight = FuturesUnordered::new();
-        while let Some(expects_company) = poll_fn(|cx| self.poll_work(&mut in_flight, cx)).await {
+        while poll_fn(|cx| self.poll_work(&mut in_flight, cx)).await {
             // The executor runs a woken task next, so without this each caller would travel alone.
-            if expects_company {
+            // An idle server is not kept waiting, though.
+            if !in_flight.is_empty() {
                 tokio::task::yield_now().await;
             }
             let mut queue = self.0.queue.lock();
@@ -249,21 +250,17 @@ impl Pump {
         }
     }
 
-    /// Drives the round trips until there is room and work for another. `None` once the lane is done.
-    fn poll_work(
-        &self,
-        in_flight: &mut FuturesUnordered<RoundTrip>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<bool>> {
+    /// Drives the round trips until there is room and work for another. False once the lane is done.
+    fn poll_work(&self, in_flight: &mut FuturesUnordered<RoundTrip>, cx: &mut Context<'_>) -> Poll<bool> {
         while let Poll::Ready(Some(())) = in_flight.poll_next_unpin(cx) {}
         let mut queue = self.0.queue.lock();
         queue.pump_is_busy = !in_flight.is_empty();
         match (queue.is_empty() && queue.orphan.is_none(), in_flight.len()) {
-            (true, 0) if queue.closed => return Poll::Ready(None),
+            (true, 0) if queue.closed => return Poll::Ready(false),
             (true, _) => queue.pump = Some(cx.waker().clone()),
             (false, MAX_IN_FLIGHT..) => {}
             (false, _) => {
-                return Poll::Ready(Some(queue.crowded || queue.pump_is_busy || queue.errand_is_out));
+                return Poll::Ready(true);
             }
         }
         Poll::Pending
