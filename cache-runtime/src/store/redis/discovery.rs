@@ -6,6 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use redis::{ConnectionInfo, FromRedisValue, Pipeline, RedisConnectionInfo, RedisResult, Value};
 
+use super::deadline::Deadlines;
 use super::link::{Link, LinkError};
 use super::servers::{Servers, moved_to};
 use crate::store::StoreError;
@@ -19,21 +20,21 @@ pub(super) struct Layout {
 
 pub(super) struct Discovery {
     servers: Servers,
-    timeout: Duration,
+    deadlines: Deadlines,
     /// Whom to ask, the first first. We stay with one, since views differ during a failover.
     informants: Vec<ConnectionInfo>,
     link: Option<Link>,
 }
 
 impl Discovery {
-    pub(super) fn new(servers: Servers, timeout: Duration) -> Self {
+    pub(super) fn new(servers: Servers, deadlines: Deadlines) -> Self {
         let informants = match &servers {
             Servers::Standalone { .. } => Vec::new(),
             Servers::Cluster { seeds: servers } | Servers::Sentinel { sentinels: servers, .. } => {
                 servers.clone()
             }
         };
-        Self { servers, timeout, informants, link: None }
+        Self { servers, deadlines, informants, link: None }
     }
 
     /// What is known without asking. A cluster node redirects requests that are not for it.
@@ -77,7 +78,7 @@ impl Discovery {
 
     async fn ask(&mut self) -> Result<Vec<Layout>, LinkError> {
         let informant = self.informants[0].clone();
-        let link = self.link.get_or_insert_with(|| Link::new(&informant, None, self.timeout));
+        let link = self.link.get_or_insert_with(|| Link::new(&informant, None, self.deadlines.clone()));
         match &self.servers {
             Servers::Standalone { .. } => Ok(self.first_guess()),
             Servers::Sentinel { service, login, .. } => ask_sentinel(link, &informant, service, login).await,

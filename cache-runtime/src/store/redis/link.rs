@@ -3,12 +3,13 @@
 use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use deadpool_redis::{Connection, Manager, Pool, PoolError};
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, ConnectionInfo, Pipeline, RedisError, ServerError, Value};
 use tokio::sync::Mutex;
+
+use super::deadline::Deadlines;
 
 /// Connecting takes several round trips, so it may take this many timeouts.
 pub(super) const CONNECT_PATIENCE: u32 = 4;
@@ -46,7 +47,7 @@ pub(super) struct Link {
     pool: Pool,
     /// Sent first on each new connection.
     greeting: Option<&'static str>,
-    timeout: Duration,
+    deadlines: Deadlines,
     held: Mutex<Option<Arc<Held>>>,
 }
 
@@ -54,11 +55,11 @@ pub(super) struct Link {
 struct Held(MultiplexedConnection);
 
 impl Link {
-    pub(super) fn new(info: &ConnectionInfo, greeting: Option<&'static str>, timeout: Duration) -> Self {
+    pub(super) fn new(info: &ConnectionInfo, greeting: Option<&'static str>, deadlines: Deadlines) -> Self {
         let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let manager = Manager::new_with_config(info.clone(), config).expect("the address is parsed already");
         let pool = Pool::builder(manager).max_size(1).build().expect("a pool with no timeouts always builds");
-        Self { pool, greeting, timeout, held: Mutex::default() }
+        Self { pool, greeting, deadlines, held: Mutex::default() }
     }
 
     /// One reply for each command, within `patience` timeouts.
@@ -73,18 +74,22 @@ impl Link {
     async fn attempt(&self, commands: &Pipeline, patience: u32) -> Result<Vec<Value>, LinkError> {
         let held = match self.held.try_lock().ok().and_then(|held| held.clone()) {
             Some(held) => held,
-            None => Box::pin(within(self.timeout * CONNECT_PATIENCE, self.connect())).await?,
+            None => Box::pin(within(&self.deadlines, CONNECT_PATIENCE, self.connect())).await?,
         };
         let mut connection = held.0.clone();
         let exchange = async {
-            let replies = connection.send_packed_commands(commands, 0, commands.len()).await?;
+            let lone = commands.cmd_iter().next().filter(|_| commands.len() == 1);
+            let replies = match lone {
+                Some(command) => vec![connection.send_packed_command(command).await?],
+                None => connection.send_packed_commands(commands, 0, commands.len()).await?,
+            };
             let unfit = replies.iter().find_map(|reply| match reply {
                 Value::ServerError(error) if UNFIT.contains(&error.code()) => Some(describe(error)),
                 _ => None,
             });
             unfit.map_or(Ok(replies), |cause| Err(LinkError::Failed(cause)))
         };
-        let result = within(self.timeout * patience, exchange).await;
+        let result = within(&self.deadlines, patience, pin!(exchange)).await;
         // While the lock is taken, someone is making the replacement already.
         if result.is_err()
             && let Ok(mut current) = self.held.try_lock()
@@ -110,17 +115,15 @@ impl Link {
     }
 }
 
-/// A timeout that is counted in steps, so that a stall of our own thread is not blamed on the server.
+/// Fails `future` after `patience` timeouts.
 pub(super) async fn within<T>(
-    limit: Duration,
+    deadlines: &Deadlines,
+    patience: u32,
     future: impl Future<Output = Result<T, LinkError>>,
 ) -> Result<T, LinkError> {
-    const STEPS: u32 = 8;
-    let mut future = pin!(future);
-    for _ in 0..STEPS {
-        if let Ok(result) = tokio::time::timeout(limit / STEPS, &mut future).await {
-            return result;
-        }
+    tokio::select! {
+        biased;
+        result = future => result,
+        () = deadlines.passed(patience) => Err(LinkError::Timeout),
     }
-    Err(LinkError::Timeout)
 }

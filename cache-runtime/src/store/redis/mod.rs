@@ -4,6 +4,7 @@
 //! with others. An `exchange` then sends the lot over a `link`.
 
 mod clock;
+mod deadline;
 mod discovery;
 mod exchange;
 #[cfg(feature = "cli")]
@@ -27,6 +28,7 @@ use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot, watch};
 
+use self::deadline::Deadlines;
 use self::exchange::Courier;
 #[cfg(feature = "cli")]
 pub(crate) use self::inspect::{Glance, Primary};
@@ -75,7 +77,7 @@ impl RedisStore {
     ) -> std::io::Result<Self> {
         let (background, stop) = start_background()?;
         let common = Common {
-            timeout,
+            deadlines: Deadlines::start(timeout, &background),
             // Pub/sub ignores the database number, so the name has to tell databases apart.
             channel: format!("{namespace}:notices:{}", servers.database()),
             probe_key: format!("{namespace}:#probe"),
@@ -96,7 +98,7 @@ impl RedisStore {
         let mut subscription = self.subscription.subscribe();
         let attempt =
             async { Ok(subscription.wait_for(Option::is_some).await.ok().and_then(|state| state.clone())) };
-        let attempt = link::within(self.router.common.timeout * 2 * link::CONNECT_PATIENCE, attempt).await;
+        let attempt = link::within(&self.router.common.deadlines, 2 * link::CONNECT_PATIENCE, attempt).await;
         attempt
             .ok()
             .flatten()

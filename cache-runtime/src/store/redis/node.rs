@@ -12,6 +12,7 @@ use tokio::runtime::{Handle, Id};
 use tokio::sync::{Notify, watch};
 
 use super::clock::ServerClock;
+use super::deadline::Deadlines;
 use super::lane::{Lane, Queue, Sender};
 use super::link::{Link, LinkError};
 use crate::observe::StoreObserver;
@@ -21,7 +22,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// What the nodes of one store have in common.
 pub(super) struct Common {
-    pub timeout: Duration,
+    pub deadlines: Deadlines,
     pub channel: String,
     /// A key that nothing is ever stored under.
     pub probe_key: String,
@@ -105,7 +106,11 @@ impl Node {
     }
 
     fn link_to(info: &ConnectionInfo, role: Role, common: &Common) -> Link {
-        Link::new(info, (common.clustered && role == Role::Replica).then_some("READONLY"), common.timeout)
+        Link::new(
+            info,
+            (common.clustered && role == Role::Replica).then_some("READONLY"),
+            common.deadlines.clone(),
+        )
     }
 
     /// Queues requests on this executor's lane. A new lane sends them through `sender(its link)`.
@@ -177,7 +182,7 @@ impl Node {
     /// Sends on a new connection, whose state the commands may change, and past the breaker, which a
     /// denied heartbeat opens too.
     pub(super) async fn ask_aside(&self, commands: &Pipeline) -> Result<Vec<Value>, StoreError> {
-        let replies = Link::new(&self.info, None, self.common.timeout).send(commands, 1).await;
+        let replies = Link::new(&self.info, None, self.common.deadlines.clone()).send(commands, 1).await;
         replies.map_err(|error| StoreError::new(format_args!("{}: {error}", self.name)))
     }
 

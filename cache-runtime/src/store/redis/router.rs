@@ -71,7 +71,7 @@ pub(super) struct Router {
 
 impl Router {
     pub(super) fn start(servers: Servers, common: Arc<Common>) -> Arc<Self> {
-        let discovery = Discovery::new(servers, common.timeout);
+        let discovery = Discovery::new(servers, common.deadlines.clone());
         let (first_guess, interval) = (discovery.first_guess(), discovery.interval());
         let router = Arc::new(Self {
             common,

@@ -30,7 +30,7 @@ pub(super) async fn keep_subscribed(router: Arc<Router>, state: watch::Sender<St
         let reachable: Vec<_> = map.primaries().filter(|node| node.is_reachable()).cloned().collect();
         drop(map);
         if let Some(node) = fastrand::choice(reachable) {
-            let error = match within(common.timeout * CONNECT_PATIENCE, subscribe(&node, common)).await {
+            let error = match within(&common.deadlines, CONNECT_PATIENCE, subscribe(&node, common)).await {
                 Ok((sink, stream)) => {
                     pauses = retry_pauses();
                     common.tell(Notice::Subscribed);
@@ -61,7 +61,7 @@ async fn subscribe(node: &Node, common: &Common) -> Result<(PubSubSink, PubSubSt
 
 /// A reply to a ping sent at `pinged` vouches for the connection until the next one is overdue.
 fn heard(common: &Common, pinged: Instant) -> Notice<'static> {
-    Notice::HeardUntil(pinged + 2 * HEARTBEAT + common.timeout)
+    Notice::HeardUntil(pinged + 2 * HEARTBEAT + common.deadlines.timeout)
 }
 
 /// Returns `Ok` when the node is no longer a primary.
@@ -76,7 +76,7 @@ async fn listen(
         let mut beat = std::pin::pin!(async {
             tokio::time::sleep(HEARTBEAT).await;
             let pinged = Instant::now();
-            within(common.timeout, async { Ok(sink.ping::<Value>().await?) }).await.map(|_| pinged)
+            within(&common.deadlines, 1, async { Ok(sink.ping::<Value>().await?) }).await.map(|_| pinged)
         });
         let pinged = loop {
             tokio::select! {
