@@ -1,6 +1,6 @@
 //! `cargo run --release --manifest-path benches/Cargo.toml -- [part of a table's name]...`
 //!
-//! `ROUNDS` (5) and `ROUND_MS` (500) set the effort. `ONLY_OURS=1` leaves the alternatives out.
+//! `ROUNDS` (5) and `ROUND_MS` (300) set the effort. `ONLY_OURS=1` leaves the alternatives out.
 
 mod ours;
 mod scale;
@@ -38,7 +38,7 @@ async fn main() {
     let bench = Bench {
         redis: Redis::start(),
         rounds: setting("ROUNDS", 5) as usize,
-        length: Duration::from_millis(setting("ROUND_MS", 500)),
+        length: Duration::from_millis(setting("ROUND_MS", 300)),
         filters: args,
         only_ours: setting("ONLY_OURS", 0) == 1,
     };

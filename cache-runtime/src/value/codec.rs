@@ -30,8 +30,10 @@ pub trait Codec {
     fn decode<T: DeserializeOwned>(payload: &[u8]) -> Result<T, Box<dyn Error + Send + Sync>>;
 }
 
+#[cfg(any(feature = "bincode", feature = "cli", test))]
 pub(super) const BINCODE: u16 = 1;
 pub(super) const MESSAGE_PACK: u16 = 2;
+#[cfg(any(feature = "json", test))]
 pub(super) const JSON: u16 = 3;
 /// Lower ids are kept for built-in codecs, and the top bit for a compression flag.
 const CUSTOM_IDS: std::ops::Range<u16> = 16..1 << 15;

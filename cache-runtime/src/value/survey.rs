@@ -18,6 +18,7 @@ pub(super) struct Survey {
     /// Ignores the order within sequences and maps, which a hash table does not keep. Unlike the shape it covers
     /// the names of types, which may be all that tells the variants of an untagged enum apart.
     pub digest: u64,
+    #[cfg_attr(not(feature = "bincode"), allow(dead_code))]
     pub skips_fields: bool,
     /// One for each scalar plus the length of all text: about the least that a codec can write.
     pub data_bytes: usize,
