@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::address::Address;
-use crate::time::{StoreTime, millis};
+use crate::time::{LONGEST, StoreTime, millis};
 use crate::value::Encoding;
 
 /// The last byte is the format version.
@@ -169,6 +169,12 @@ pub(crate) struct ValueHeader {
 pub(crate) struct Damaged;
 
 impl ValueHeader {
+    /// How long the value was fresh when stored, or longer if its load was taken over.
+    pub(crate) fn life(&self) -> Duration {
+        let opened = StoreTime(self.epoch.map_or(0, |epoch| epoch.micros / 1000));
+        opened.plus(self.load_time).until(self.expires).min(LONGEST)
+    }
+
     /// The header and payload of an entry's value, if it has one.
     #[inline]
     pub(crate) fn read<'a>(address: &Address, entry: &'a [u8]) -> Result<Option<(Self, &'a [u8])>, Damaged> {

@@ -156,9 +156,11 @@ impl Policy {
     #[inline]
     fn refresh_lead(&self, header: &ValueHeader, draw: impl FnOnce() -> f64) -> Option<Duration> {
         let ahead = self.refresh_ahead.map(|window| {
+            let life = header.life();
+            // An entry that the window outlasts, a negative one say, would be due as soon as stored.
+            let window = if window < life { window } else { life / 2 };
             // Drawn from the entry, so that every process agrees and traffic does not move it. The
             // end of the window is left for the load itself.
-            let window = window.min(LONGEST);
             let point = header.epoch.map_or(0.0, |epoch| epoch.nonce as f64 / u64::MAX as f64);
             window.mul_f64(0.5 + point / 2.0).max(2 * header.load_time).min(window)
         });

@@ -110,10 +110,10 @@ impl Settings {
                     "it cannot be zero",
                 )?;
             }
-            for (field, part) in [("jitter", cache.jitter), ("refresh_ahead", cache.refresh_ahead)] {
-                let fits = part.zip(cache.ttl).is_none_or(|(part, ttl)| part <= ttl);
-                check(fits, &format!("caches.{name}.{field}"), "it cannot be longer than `ttl`")?;
-            }
+            let fits = cache.jitter.zip(cache.ttl).is_none_or(|(jitter, ttl)| jitter <= ttl);
+            check(fits, &format!("caches.{name}.jitter"), "it cannot be longer than `ttl`")?;
+            let fits = cache.refresh_ahead.zip(cache.ttl).is_none_or(|(window, ttl)| window < ttl);
+            check(fits, &format!("caches.{name}.refresh_ahead"), "it must be shorter than `ttl`")?;
         }
         Ok(())
     }

@@ -54,7 +54,8 @@ where
         let (state, ids) = (&Mutex::new(Some(state)), &mut ids);
         let load = move |slots: &[usize]| {
             let wanted: Vec<_> = slots.iter().map(|&slot| ids[slot].clone()).collect();
-            let loading = body(state.lock().take().expect("a failed load ends the call"), wanted.clone());
+            let loading =
+                body(state.lock().take().expect("a load that is dropped ends the call"), wanted.clone());
             async move {
                 let (returned, result) = loading.await;
                 *state.lock() = Some(returned);

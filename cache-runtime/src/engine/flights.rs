@@ -106,7 +106,13 @@ impl Flights {
         self.shards.iter().map(|shard| shard.lock().len()).sum()
     }
 
-    pub(crate) fn seat(self: &Arc<Self>, address: &Address, parent: Option<&Loading>) -> Seat {
+    /// A caller that `is_impatient` will not wait for another process again.
+    pub(crate) fn seat(
+        self: &Arc<Self>,
+        address: &Address,
+        parent: Option<&Loading>,
+        is_impatient: bool,
+    ) -> Seat {
         match self.shard(address).lock().entry(address.clone()) {
             Entry::Vacant(vacant) => {
                 let (term, followers) = (Tick::next(), VecDeque::new());
@@ -123,14 +129,18 @@ impl Flights {
                 (Phase::Loading(token), Some(parent)) if parent.is_within(*token) => Seat::Own,
                 // Its leader may be waiting for the very permit that this caller's parent holds, so
                 // this caller takes the lead, and the other finds that out before it claims again.
-                (Phase::Queued, Some(_)) => {
-                    let flight = flight.into_mut();
-                    (flight.term, flight.phase, flight.notified) = (Tick::next(), Phase::Claiming, false);
-                    Seat::Lead(self.lead(address, flight.term))
+                (Phase::Queued, Some(_)) => Seat::Lead(self.new_term(address, flight.into_mut())),
+                (Phase::Parked { .. }, _) if is_impatient => {
+                    Seat::Lead(self.new_term(address, flight.into_mut()))
                 }
                 _ => Seat::Taken,
             },
         }
+    }
+
+    fn new_term(self: &Arc<Self>, address: &Address, flight: &mut Flight) -> Lead {
+        (flight.term, flight.phase, flight.notified) = (Tick::next(), Phase::Claiming, false);
+        self.lead(address, flight.term)
     }
 
     fn lead(self: &Arc<Self>, address: &Address, term: Tick) -> Lead {
@@ -189,8 +199,7 @@ impl Flights {
             shard.remove(address);
             return;
         };
-        (flight.term, flight.phase, flight.notified) = (Tick::next(), Phase::Claiming, false);
-        let lead = self.lead(address, flight.term);
+        let lead = self.new_term(address, flight);
         drop(shard);
         // If the follower has just gone, dropping its lead promotes the next.
         drop(next.turn.send(Turn::Lead(lead)));

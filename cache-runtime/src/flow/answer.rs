@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::call::{Call, Packed};
 use super::load::Load;
-use super::search::{Miss, Offer};
+use super::search::{Miss, Offer, Search};
 use crate::address::Target;
 use crate::engine::Stored;
 use crate::entry::Content;
@@ -116,12 +116,12 @@ impl<T, E> Lookup<'_, T, E> {
         self.types.fail.expect("only a call that can fail is given errors")(error)
     }
 
-    /// The body failed. The call does too, unless every open slot has an old value to stand in.
+    /// The body failed. The call does too, unless each of the load's slots has an old value to stand in.
     ///
-    /// Nothing is awaited from here on, so that an error that is not `Send` leaves the future `Send`.
-    pub(super) fn fail(&mut self, load: Load, miss: &mut Miss, error: E) -> Result<(), E> {
-        miss.searches.extend(load.fail(self.types.errors.map(|errors| Arc::new((errors.erase)(&error)))));
-        for search in &mut miss.searches {
+    /// It awaits nothing, so that an error that is not `Send` leaves the future `Send`.
+    pub(super) fn fail(&mut self, load: Load, others: Vec<Search>, error: E) -> Result<(), E> {
+        let shared = self.types.errors.map(|errors| Arc::new((errors.erase)(&error)));
+        for mut search in load.fail(shared).into_iter().chain(others) {
             if search.is_refresh() {
                 self.call.cache.observer.report(Event::RefreshFailed, &"the body failed or timed out");
             } else if !search
@@ -132,6 +132,12 @@ impl<T, E> Lookup<'_, T, E> {
             }
         }
         Ok(())
+    }
+
+    /// The body was dropped and its arguments with it, so the call's other slots fail too.
+    pub(super) fn time_out(&mut self, load: Load, mut miss: Box<Miss>, timeout: CacheError) -> Result<(), E> {
+        self.accept(&mut miss)?;
+        self.fail(load, miss.searches, self.error(timeout))
     }
 
     /// Answers with the decoded copies, so that a field that serde skips is lost on a load as on a hit.

@@ -13,7 +13,7 @@ use crate::entry::{LockState, Token, ValueId};
 use crate::error::CacheError;
 use crate::observe::Outcome;
 use crate::policy::OnOutage;
-use crate::store::{Action, Claimed, Ending, Intent, StoreError};
+use crate::store::{Action, Claimed, Ending, Intent, Source, StoreError};
 use crate::time::Tick;
 
 /// A lost wake-up costs at most this, however long the lease.
@@ -42,16 +42,41 @@ impl Miss {
             self.permits = Default::default();
             return None;
         }
-        let origin = chosen.iter().any(|(_, grant)| grant.is_none()).then_some(&call.engine.origin);
+        // A nested call counts as its parent's load, which has a permit or a lock that others wait on.
+        let is_unlocked = !call.is_nested && chosen.iter().any(|(_, grant)| grant.is_none());
+        let origin = is_unlocked.then_some(&call.engine.origin);
         let has_permit = self.parent.as_ref().is_some_and(|parent| parent.has_permit);
         let needs = call.cache.limits.needs(call.policy(), origin, has_permit);
         if !self.permits.try_meet(&needs) {
             // Nobody queues with a lock: another process may be free to load.
             round.locks.release().await;
             self.queue(call, &needs).await;
+            self.look_again(call).await;
             return None;
         }
         Some(Load::start(call, self, round, chosen))
+    }
+
+    /// A caller that has given up on the lock claims no more, but the value may have come while it queued.
+    async fn look_again(&mut self, call: &Call<'_>) {
+        let is_alone =
+            |search: &Search| matches!(search.stance, Stance::Alone) && search.intent == Intent::Load;
+        let alone = self.searches.iter().filter(|search| is_alone(search));
+        let addresses: Vec<_> = alone.flat_map(|search| search.target.addresses()).collect();
+        if let Some(settling) = call.engine.settle(addresses.iter().copied())
+            && settling.await.is_err()
+        {
+            return;
+        }
+        let as_of = Tick::next();
+        let tickets = call.engine.store.read(&mut addresses.into_iter(), Source::Primary);
+        let tickets = tickets.answered().await;
+        let mut tickets = tickets.as_slice();
+        for search in self.searches.iter_mut().filter(|search| is_alone(search)) {
+            if let Ok(reading) = Reading::next(&search.target, &mut tickets) {
+                search.check_again(call, &reading, as_of);
+            }
+        }
     }
 
     /// Within this process, only one caller at a time asks the store for a key's lock.
@@ -63,9 +88,10 @@ impl Miss {
             if !search.is_following() {
                 continue;
             }
-            match call.engine.flights.seat(&search.target.address, self.parent.as_deref()) {
+            let is_out_of_rounds = search.is_out_of_rounds();
+            match call.engine.flights.seat(&search.target.address, self.parent.as_deref(), is_out_of_rounds) {
                 Seat::Lead(lead) => search.stance = Stance::Leading(lead),
-                Seat::Taken if search.is_out_of_rounds() => search.stance = Stance::Alone,
+                Seat::Taken if is_out_of_rounds && search.was_let_down_here => search.stance = Stance::Alone,
                 Seat::Taken => {}
                 Seat::Own => search.give_up(call, CacheError::Reentrant { subject: search.subject() }),
             }
@@ -159,7 +185,7 @@ impl Search {
             }
             _ if self.is_refresh() => self.close(),
             Claimed::Value => self.check_again(call, reading, round.as_of),
-            Claimed::Held(lock) => self.stand_by(&lock, reading, round.as_of),
+            Claimed::Held(lock) => return self.stand_by(&lock, reading, round.as_of),
         }
         Verdict::NotNow
     }
@@ -184,26 +210,27 @@ impl Search {
     }
 
     /// Another process has the lock.
-    fn stand_by(&mut self, lock: &LockState, reading: &Reading<'_>, as_of: Tick) {
-        let Some(lead) = self.step_down() else { return };
+    fn stand_by(&mut self, lock: &LockState, reading: &Reading<'_>, as_of: Tick) -> Verdict {
         let failed = lock.failures > 0;
         let last_round = |epoch| {
-            self.landing(
-                as_of,
-                None,
-                if failed { Landed::Failed(None) } else { Landed::Nothing(Some(epoch)) },
-            )
+            let result = if failed { Landed::Failed(None) } else { Landed::Nothing(Some(epoch)) };
+            self.landing(as_of, None, result)
         };
-        if self.intent != Intent::Exclusive
+        if let Stance::Leading(lead) = &self.stance
+            && self.intent != Intent::Exclusive
             && let Some(ended) = lead.watch(lock.epoch, last_round)
         {
             if failed { self.hear_failure(None) } else { self.count_barren_round(Some(ended)) }
         }
-        let time_left = reading.now.until(lock.deadline) + Duration::from_millis(1);
-        lead.park(time_left.min(LONGEST_PARK));
         if self.is_out_of_rounds() && self.offer.is_none() {
-            self.stance = Stance::Alone;
+            // It keeps the lead, so that this process's other callers share the load.
+            return Verdict::LoadUnlocked;
         }
+        if let Some(lead) = self.step_down() {
+            let time_left = reading.now.until(lock.deadline) + Duration::from_millis(1);
+            lead.park(time_left.min(LONGEST_PARK));
+        }
+        Verdict::NotNow
     }
 
     fn hear_outage(&mut self, call: &Call<'_>, error: &StoreError) -> Verdict {

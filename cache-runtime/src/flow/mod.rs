@@ -35,8 +35,11 @@ impl<T, E> Lookup<'_, T, E> {
                 // 4. Run the body, while the lease is renewed.
                 let values = match load.run(&self.call, body(load.slots())).await {
                     Ok(Ok(values)) => values,
-                    Ok(Err(error)) => return self.fail(load, &mut miss, error),
-                    Err(timeout) => return self.fail(load, &mut miss, self.error(timeout)),
+                    Ok(Err(error)) => {
+                        self.fail(load, Vec::new(), error)?;
+                        continue;
+                    }
+                    Err(timeout) => return self.time_out(load, miss, timeout),
                 };
                 // 5. Store the values, unless an eviction has voided the load, and release the lock.
                 let packed = self.pack(load.slots(), values, &keep);

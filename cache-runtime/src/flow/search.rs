@@ -52,6 +52,8 @@ pub(super) struct Search {
     fallback: Option<Box<(Stored, Instant)>>,
     barren_rounds: u8,
     last_barren: Option<Epoch>,
+    /// Whether a load in this process has been of no use to it, so that the next may not be either.
+    pub was_let_down_here: bool,
     failed_rounds: u8,
 }
 
@@ -69,6 +71,7 @@ impl Search {
             fallback: None,
             barren_rounds: 0,
             last_barren: None,
+            was_let_down_here: false,
             failed_rounds: 0,
         }
     }
@@ -82,7 +85,7 @@ impl Search {
         reading: &Reading<'_>,
     ) -> Option<Self> {
         LockState::read(reading.entry).filter(|lock| lock.deadline <= reading.now)?;
-        let Seat::Lead(lead) = call.engine.flights.seat(&target.address, None) else { return None };
+        let Seat::Lead(lead) = call.engine.flights.seat(&target.address, None, false) else { return None };
         let search = Self::new(slot, target.clone(), Intent::Refresh);
         Some(Self { stance: Stance::Leading(lead), rejected: ValueId::of(reading.entry), ..search })
     }

@@ -127,6 +127,7 @@ impl Search {
         if !self.may_share(call, landing) {
             return;
         }
+        self.was_let_down_here |= matches!(landing.result, Landed::Loaded(_) | Landed::Nothing(None));
         let policy = call.policy();
         let (stored, outcome) = match &landing.result {
             Landed::Found(..) if self.intent == Intent::Reload => return,

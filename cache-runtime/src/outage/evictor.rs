@@ -46,6 +46,8 @@ struct Queued {
 struct State {
     queue: HashMap<Doomed, Queued>,
     recent: VecDeque<(Instant, Doomed)>,
+    /// What was queued before this has been tried.
+    flushed: Tick,
 }
 
 pub(crate) struct Evictor {
@@ -118,19 +120,38 @@ impl Evictor {
 
     /// Applies the queued evictions that touch these addresses, so that they can be trusted.
     pub(crate) async fn settle(&self, addresses: Vec<Address>) -> Result<(), StoreError> {
-        let touched = {
+        let mut touched = Vec::new();
+        {
             let queue = &self.state.lock().queue;
-            let is_queued = |key: &Doomed| {
-                queue.contains_key(key) || queue.contains_key(&Doomed::All(key.address().prefix()))
-            };
-            addresses.into_iter().map(Doomed::Key).filter(is_queued).collect::<Vec<_>>()
-        };
+            for key in addresses.into_iter().map(Doomed::Key) {
+                let awaits_clear = queue.contains_key(&Doomed::All(key.address().prefix()));
+                // Evicting before each read would void other processes' loads for a whole outage.
+                if awaits_clear && !self.can_clear() {
+                    return Err(StoreError::new("a queued clear waits for a server that is unreachable"));
+                }
+                if awaits_clear || queue.contains_key(&key) {
+                    touched.push(key);
+                }
+            }
+        }
         self.send(&touched).await.into_iter().collect()
     }
 
-    /// Tries the whole queue once.
+    fn can_clear(&self) -> bool {
+        self.store.unreachable().is_empty()
+    }
+
+    /// Tries the queue once. A clear that has been tried waits until every shard is reachable, or
+    /// each attempt would empty the healthy ones again.
     pub(crate) async fn flush(&self) {
-        let mut queued: Vec<_> = self.state.lock().queue.keys().cloned().collect();
+        let mut queued: Vec<_> = {
+            let (can_clear, mut state) = (self.can_clear(), self.state.lock());
+            let tried = std::mem::replace(&mut state.flushed, Tick::next());
+            let is_due = |(doomed, queued): &(&Doomed, &Queued)| {
+                can_clear || queued.since > tried || matches!(doomed, Doomed::Key(_))
+            };
+            state.queue.iter().filter(is_due).map(|(doomed, _)| doomed.clone()).collect()
+        };
         // In an order that does not depend on a hash, so that a run can be replayed.
         queued.sort_unstable_by(|a, b| a.address().bytes().cmp(b.address().bytes()));
         self.send(&queued).await;

@@ -80,7 +80,7 @@ impl Limits {
         let pace = policy.max_loads_per_second.map(|limit| {
             Arc::clone(self.pace.lock().entry(limit).or_insert_with(|| Arc::new(Pacer::new(limit))))
         });
-        Needs { concurrency, origin: origin.filter(|_| !has_permit).cloned(), pace }
+        Needs { concurrency, origin: origin.cloned(), pace }
     }
 }
 

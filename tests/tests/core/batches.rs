@@ -17,6 +17,7 @@ on_both_stores!(
     a_change_during_a_batch_keeps_the_old_value_out,
     local_copies_and_negative_entries_answer_a_batch,
     a_batch_is_one_load_for_the_limit,
+    a_failed_refresh_does_not_fail_an_id_that_another_caller_loads,
     a_hundred_thousand_ids_take_one_load,
 );
 
@@ -46,6 +47,24 @@ async fn duplicate_empty_omitted_and_added_ids(_fleet: Fleet) {
     }
     assert_eq!(db.queries(), [vec![2, 1, Db::ABSENT], vec![Db::ABSENT]]);
     assert_eq!(with_outcome(row(db, ADDED)).await, (1, Outcome::Loaded));
+}
+
+async fn a_failed_refresh_does_not_fail_an_id_that_another_caller_loads(fleet: Fleet) {
+    #[distributed_cacheable_batch(
+        cache = "rows", key = "{id}", each(id in ids), skip(db, fails), ttl = 1ms, stale_while_revalidate = 5m,
+    )]
+    async fn brief(db: Db, fails: bool, ids: Vec<u64>) -> Rows {
+        let rows = db.read_many(ids).await;
+        if fails { Err(Error::Query) } else { Ok(rows) }
+    }
+
+    let (db, rows) = (Db::default(), fleet.here.cache("rows"));
+    brief(db, false, vec![1]).await.unwrap();
+    testkit::eventually("expiry", async || rows.get::<u64>(cache_key!("1")).await.unwrap().is_none()).await;
+    let loader = db.pause(fleet.there.scope(row(db, 2))).await;
+    let batch = db.pause(brief(db, true, vec![1, 2])).await;
+    let (answer, _) = tokio::join!(batch.finish(), loader.finish());
+    assert_eq!(answer.unwrap(), [(1, 1), (2, 1)].into());
 }
 
 async fn entries_are_shared_with_the_single_key_function(fleet: Fleet) {

@@ -2,8 +2,9 @@
 
 use std::io;
 
-use cache_runtime::{CacheError, distributed_cacheable};
+use cache_runtime::{CacheError, cache_key, distributed_cacheable};
 use cache_tests::{Db, Error, Fleet, on_both_stores};
+use testkit::{Redis, eventually};
 
 use crate::fixtures::*;
 
@@ -59,4 +60,30 @@ async fn an_absence_is_shared_and_not_stored(fleet: Fleet) {
     assert!(loads <= 2, "{loads} loads for two processes");
     absent(db).await.unwrap();
     assert_eq!(db.loads(), loads + 1);
+}
+
+#[tokio::test]
+async fn after_two_empty_rounds_elsewhere_a_process_shares_one_load() {
+    let (redis, db, elsewhere) = (Redis::start(), Db::default(), Db::default());
+    let (fleet, proxy) = Fleet::with_proxy(&redis).await;
+    let next_round = async || {
+        let process = cache_tests::connect(redis.url()).await;
+        process.cache("rows").evict(cache_key!("1")).await.unwrap();
+        elsewhere.pause(process.scope(row(elsewhere, 1))).await
+    };
+    let mut holders = vec![next_round().await];
+    let here = Fleet::new(fleet.here.clone(), fleet.here.clone());
+    let waiters = here.start(CALLERS, |_| row(db, 1)).await;
+    for _ in 0..2 {
+        // `here` loses each race for the lock, and then sees the new round.
+        let requests = proxy.hold_requests(testkit::Links::All);
+        holders.push(next_round().await);
+        let reply = proxy.hold_reply_to("cache:rows:1");
+        requests.release();
+        reply.caught().await;
+        reply.release();
+        cache_tests::catch_up(&fleet.here).await;
+    }
+    eventually("a load", async || db.loads() > 0).await;
+    assert_eq!((waiters.await, db.loads()), (vec![1; CALLERS], 1));
 }

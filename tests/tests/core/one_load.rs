@@ -6,7 +6,7 @@ use cache_runtime::{Outcome, distributed_cacheable, with_outcome};
 use cache_tests::{Db, Fleet, builder, on_both_stores, until_idle};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use testkit::{Redis, eventually};
+use testkit::{Proxy, Redis, eventually};
 use tokio::sync::Barrier;
 
 use crate::fixtures::*;
@@ -93,6 +93,21 @@ async fn nested_calls_do_not_deadlock_with_every_limit_at_one() {
         assert_eq!((outer, inner), (2 * id + 1, id + 1));
     };
     fleet.start(40, call).await.await;
+}
+
+#[tokio::test]
+async fn a_nested_call_in_an_outage_does_not_queue_behind_those_who_wait_for_its_parent() {
+    let (redis, db) = (Redis::start(), Db::default());
+    let proxy = Proxy::start(redis.port());
+    let runtime = builder(proxy.url()).origin_limit(1).connect().await.unwrap();
+    let _default = runtime.install_for_thread();
+    let nesting = db.read().then(move |_| timed_row(db, 2, PATIENT)).boxed();
+    let parent = db.pause(cached(1, PATIENT, nesting)).await;
+    begin_outage(&runtime, &proxy).await;
+    let waits_for_parent = db.read().then(move |_| timed_row(db, 1, PATIENT)).boxed();
+    let permit_holder = db.pause(cached(3, PATIENT, waits_for_parent)).await;
+    let (first, second) = tokio::join!(permit_holder.finish(), parent.finish());
+    assert_eq!((first.unwrap(), second.unwrap()), (1, 1));
 }
 
 const SHORT_LEASE: Timing = Timing { lease: ms(1000), ..PATIENT };

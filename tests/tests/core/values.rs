@@ -97,6 +97,22 @@ async fn a_damaged_entry_is_a_counted_miss_and_is_repaired() {
 }
 
 #[tokio::test]
+async fn a_flipped_bit_in_the_lock_section_does_not_keep_a_key_from_loading() {
+    const KEY: &str = "cache:texts:20";
+    let redis = Redis::start();
+    let fleet = Fleet::on(&redis).await;
+    text(20).await;
+    for byte in 0..37 {
+        let mut entry: Vec<u8> = redis.query(("GET", KEY));
+        entry[byte] ^= 0x40;
+        redis.run(("SET", KEY, entry, "KEEPTTL"));
+        let reloaded = with_outcome(cache_runtime::force_refresh(text(20))).await;
+        assert_eq!((reloaded.1, with_outcome(text(20)).await.1), (Outcome::Loaded, Outcome::Hit));
+    }
+    assert_eq!(fleet.here.cache("texts").stats().unlocked_loads, 0);
+}
+
+#[tokio::test]
 async fn another_keys_entry_or_another_redis_type_is_a_miss() {
     let redis = Redis::start();
     let _fleet = Fleet::on(&redis).await;

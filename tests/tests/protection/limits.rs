@@ -78,3 +78,15 @@ async fn a_warmer_carries_on_and_returns_what_failed() {
     let failed = Warmer::per_second(10).warm(1..=3, |id| db.row(id)).await;
     assert_eq!(failed, [(1, Error::Database), (3, Error::Database)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn callers_that_gave_up_and_queued_take_the_value_that_came_meanwhile() {
+    #[distributed_cacheable(cache = "slow", key = "one", skip(db), wait = 1s)]
+    async fn slow(db: Db) -> usize {
+        db.query().await.unwrap()
+    }
+
+    let (_guard, db) = (in_memory(), Db::taking(secs(2)));
+    db.burst(1_000, |db, _| slow(db)).await;
+    assert_eq!(db.queries(), 1 + 32, "the holder, and those that found a permit free");
+}

@@ -160,3 +160,18 @@ async fn a_background_refresh_keeps_its_callers_runtime_and_span() {
     assert_eq!(row, 1, "the nested call hits in the same runtime");
     assert!(spans.contains(&"request".to_owned()), "{spans:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_shorter_than_the_refresh_window_is_not_reloaded_on_every_hit() {
+    #[distributed_cacheable(cache = "gone", key = "one", skip(db), ttl = 10m, refresh_ahead = 1m, negative_ttl = 30s)]
+    async fn gone(db: &Db) -> Option<usize> {
+        db.query().await.err().map(|_| 0)
+    }
+
+    let (_guard, db) = (in_memory(), Db::default());
+    for _ in 0..600 {
+        assert_eq!(gone(&db).await, None);
+        sleep(ms(100)).await;
+    }
+    assert!((3..=5).contains(&db.queries()), "{} loads in a minute", db.queries());
+}

@@ -136,6 +136,31 @@ async fn a_dead_shard_opens_only_its_own_breaker() {
 }
 
 #[tokio::test]
+async fn a_clear_that_waits_for_a_dead_shard_does_not_keep_emptying_the_others() {
+    let cluster = Cluster::start_without_replicas();
+    let (runtime, books) = filled(&cluster).await;
+    let other = connect(cluster_url(&cluster)).await.cache("books");
+    let dead = cluster.owner(redis_key(1));
+    let kept = IDS.into_iter().find(|&id| cluster.owner(redis_key(id)) != dead).unwrap();
+    let healthy = cluster.owner(redis_key(kept));
+    dead.kill();
+
+    healthy.reset_command_counts();
+    assert!(matches!(books.clear().await, Err(CacheError::EvictionQueued { .. })));
+    eventually("the queue's attempt", async || healthy.command_count("scan") == 2).await;
+    assert_caching_resumes(&other, kept, 2).await;
+    let beats = healthy.command_count("time");
+    eventually("a few heartbeats", async || healthy.command_count("time") >= beats + 4).await;
+    assert_reads(&books, [kept], 3, Loaded).await;
+    assert_reads(&other, [kept], 2, Hit).await;
+    assert_eq!(healthy.command_count("scan"), 2);
+
+    dead.restart();
+    recovered(&runtime).await;
+    assert_caching_resumes(&books, kept, 4).await;
+}
+
+#[tokio::test]
 async fn a_plain_url_to_a_cluster_node_names_the_right_scheme() {
     let cluster = Cluster::start_without_replicas();
     for url in cluster.urls() {

@@ -23,6 +23,8 @@ local function read()
   if type(head) == 'string' and #head >= LOCK_LEN and sub(head, 1, 3) == MAGIC then
     local _
     _, waited, failures, epoch, owner, deadline = unpack(LOCK, head)
+    -- No checksum covers this section. As in entry.rs, an epoch with no nonce is none.
+    if sub(epoch, 9) == NOBODY then epoch = NO_EPOCH end
     value = sub(head, LOCK_LEN + 1)
   else -- Missing, or foreign data that the next write replaces.
     head, waited, failures, epoch, owner, deadline, value = nil, 0, 0, NO_EPOCH, NOBODY, 0, ''
