@@ -1,12 +1,6 @@
-//! The five attributes, and the stages that each goes through.
+//! The five attributes.
 
-use proc_macro2::{Ident, Span, TokenStream};
-use quote::{ToTokens, quote};
-use syn::parse::{ParseStream, Parser};
-use syn::{Error, ItemFn, Result, Token, parse_quote};
-
-use crate::parse::{Function, Options};
-use crate::{expand, validate};
+use proc_macro2::Ident;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Attribute {
@@ -30,49 +24,7 @@ impl Attribute {
         }
     }
 
-    fn named(name: &Ident) -> Option<Self> {
+    pub fn named(name: &Ident) -> Option<Self> {
         Self::ALL.into_iter().find(|attribute| name == attribute.name())
     }
-
-    pub fn apply(self, options: TokenStream, item: TokenStream) -> TokenStream {
-        // The item goes out with the error, so that its callers do not fail too.
-        self.try_apply(options, item.clone(), true).unwrap_or_else(|error| with_error(error, &item))
-    }
-
-    pub fn resume(input: TokenStream, item: TokenStream) -> TokenStream {
-        let parser = |input: ParseStream| {
-            let name = input.parse()?;
-            input.parse::<Token![,]>()?;
-            let attribute = Self::named(&name).ok_or_else(|| Error::new(name.span(), "unknown attribute"))?;
-            attribute.try_apply(input.parse()?, item.clone(), false)
-        };
-        parser.parse2(input).unwrap_or_else(|error| with_error(error, &item))
-    }
-
-    fn try_apply(self, written: TokenStream, item: TokenStream, may_defer: bool) -> Result<TokenStream> {
-        let mut options = Options::parse(self, written.clone())?;
-        let function = Function::parse(self, item.clone())?;
-        validate::check(self, &mut options, &function)?;
-        if may_defer && let Some(deferred) = self.defer(&written, &options, syn::parse2(item)?) {
-            return Ok(deferred);
-        }
-        Ok(expand::attribute(self, &options, &function))
-    }
-
-    /// Rust expands the top attribute first, which would make it the innermost layer. Readers expect the
-    /// opposite (`#[distributed_lock]` above `#[cache_evict]` evicts under the lock), so an attribute moves
-    /// itself behind the last one of its family.
-    fn defer(self, written: &TokenStream, options: &Options, mut item: ItemFn) -> Option<TokenStream> {
-        let last = item.attrs.iter().rposition(|other| {
-            other.path().segments.last().is_some_and(|segment| Self::named(&segment.ident).is_some())
-        })?;
-        let (private, name) = (options.private(), Ident::new(self.name(), Span::call_site()));
-        item.attrs.insert(last + 1, parse_quote!(#[#private::deferred(#name, #written)]));
-        Some(item.into_token_stream())
-    }
-}
-
-fn with_error(error: Error, item: &TokenStream) -> TokenStream {
-    let error = error.into_compile_error();
-    quote!(#error #item)
 }

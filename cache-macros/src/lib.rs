@@ -6,6 +6,7 @@
 mod attribute;
 mod expand;
 mod parse;
+mod pipeline;
 mod tokens;
 mod validate;
 
@@ -29,7 +30,7 @@ use proc_macro::TokenStream;
 /// | Hot keys | `local_ttl`, `read_from_replicas` |
 /// | Wiring | `runtime`, `crate` |
 ///
-/// Every argument must be in `key` or in `skip`. `docs/attributes.md` describes each option.
+/// Every argument must be in `key` or in `skip`. `cache_runtime::manual::attributes` describes each option.
 #[proc_macro_attribute]
 pub fn distributed_cacheable(options: TokenStream, item: TokenStream) -> TokenStream {
     Attribute::Cacheable.apply(options.into(), item.into()).into()
@@ -49,7 +50,9 @@ pub fn distributed_cacheable_batch(options: TokenStream, item: TokenStream) -> T
     Attribute::Batch.apply(options.into(), item.into()).into()
 }
 
-/// Evicts entries after the body, before the caller resumes, however the body ends.
+/// Evicts entries after the body, however it ends.
+///
+/// It evicts before the caller resumes, or in the background after a panic, a drop or a `Box<dyn Error>`.
 ///
 /// ```text
 /// #[cache_evict(cache = "books", key = "{id}", tags = ["author:{result.author}"])]

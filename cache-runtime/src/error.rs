@@ -16,42 +16,71 @@ pub enum CacheError {
     /// Others kept the key, or every load permit, for all of `wait`. The body did not run.
     #[error("{subject}: gave up after waiting {wait:?} for others")]
     #[non_exhaustive]
-    WaitTimeout { subject: Subject, wait: Duration },
+    WaitTimeout {
+        #[doc(hidden)]
+        subject: Subject,
+        wait: Duration,
+    },
 
     /// The body ran longer than `load_timeout` and was dropped.
     #[error("{subject}: the load took longer than {limit:?}")]
     #[non_exhaustive]
-    LoadTimeout { subject: Subject, limit: Duration },
+    LoadTimeout {
+        #[doc(hidden)]
+        subject: Subject,
+        limit: Duration,
+    },
 
     /// Two loads that this call waited for failed, with errors that could not be passed on.
     #[error("{subject}: two loads by other callers failed in a row")]
     #[non_exhaustive]
-    LoadFailed { subject: Subject },
+    LoadFailed {
+        #[doc(hidden)]
+        subject: Subject,
+    },
 
     /// A body asked for the key that it is itself loading or holding.
     #[error("{subject}: the body asked for its own key, and would wait for itself")]
     #[non_exhaustive]
-    Reentrant { subject: Subject },
+    Reentrant {
+        #[doc(hidden)]
+        subject: Subject,
+    },
 
     /// Redis is unreachable or refused the request.
     #[error("{subject}: Redis is unavailable: {cause}")]
     #[non_exhaustive]
-    Unavailable { subject: Subject, cause: String },
+    Unavailable {
+        #[doc(hidden)]
+        subject: Subject,
+        cause: String,
+    },
 
     /// Redis has not acknowledged an eviction. This process repeats it until Redis does.
     #[error("{subject}: the eviction is queued until Redis takes it: {cause}")]
     #[non_exhaustive]
-    EvictionQueued { subject: Subject, cause: String },
+    EvictionQueued {
+        #[doc(hidden)]
+        subject: Subject,
+        cause: String,
+    },
 
     /// A value in a key or a tag failed to serialize.
     #[error("{subject}: the key could not be rendered: {cause}")]
     #[non_exhaustive]
-    InvalidKey { subject: Subject, cause: String },
+    InvalidKey {
+        #[doc(hidden)]
+        subject: Subject,
+        cause: String,
+    },
 
     /// The name given to [`CacheRuntime::cache`](crate::CacheRuntime::cache) is not allowed.
     #[error("{subject}: not a valid name: {NAME_RULE}")]
     #[non_exhaustive]
-    InvalidName { subject: Subject },
+    InvalidName {
+        #[doc(hidden)]
+        subject: Subject,
+    },
 }
 
 impl CacheError {

@@ -16,8 +16,10 @@ mod flow;
 mod history;
 mod key;
 mod local;
+// The `tests` package compiles these pages' snippets, which need its dependencies.
+#[cfg(all(doc, not(doctest)))]
+pub mod manual;
 mod observe;
-mod outage;
 #[cfg(feature = "sqlx")]
 pub mod outbox;
 mod policy;
@@ -37,10 +39,12 @@ pub use cache_macros::{
 };
 pub use deadpool_redis;
 
-pub use self::api::{Cache, Lock, LockGuard, LockLease, Warmer, current_lock};
-pub use self::context::{bypass, force_refresh, transaction_scope, with_outcome};
+pub use self::api::{
+    Cache, Lock, LockGuard, LockLease, Warmer, bypass, current_lock, force_refresh, transaction_scope,
+    with_outcome,
+};
 pub use self::error::{AlreadyInstalled, CacheError, ConnectError};
-pub use self::key::{InvalidKey, Key};
+pub use self::key::{Key, ParseKeyError};
 pub use self::observe::{CacheStats, HotKey, LargeKey, Outcome, Percentiles, RedisStats};
 pub use self::policy::{OnOutage, OnWaitTimeout};
 pub use self::runtime::{Builder, CacheRuntime, Health, ThreadGuard};

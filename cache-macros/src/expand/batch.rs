@@ -28,7 +28,7 @@ impl Expansion<'_> {
 
         let (private, variable) = (&self.private, &each.variable);
         let (site, types, when) = (self.site(), self.types(&quote!(__rows.value())), self.when());
-        let (rows, item, keep, body) = (self.rows(), self.item(), self.keep(), self.rebound_body());
+        let (rows, item, ttl_of, body) = (self.rows(), self.item(), self.ttl_of(), self.rebound_body());
         let (all_ids, missing_ids) = self.ids(ids);
         let taken = others.iter().map(|argument| take(argument));
         let patterns = others.iter().map(|argument| rebinding(argument));
@@ -40,13 +40,13 @@ impl Expansion<'_> {
             #when
             let __ids = #all_ids;
             let __items = __ids.items(__when, |#variable| #item);
-            __shape.output(
-                #private::batch(__site, __ids, __items, __rows, __types, #keep, (#(#taken,)*), |mut __state, __missing| async move {
+            __returns.output(
+                #private::batch(__site, __ids, __items, __rows, __types, #ttl_of, (#(#taken,)*), |mut __state, __missing| async move {
                     let __output = {
                         #(#[allow(unused_variables)] let #patterns = #lent;)*
                         #[allow(unused_variables)]
                         #missing_ids
-                        __shape.lift(async move #body)
+                        __returns.lift(async move #body)
                     }
                     .await;
                     (__state, __output)
@@ -60,8 +60,8 @@ impl Expansion<'_> {
     fn rows(&self) -> TokenStream {
         let span = at(self.function.output.span());
         match &self.options.key_of {
-            Some(key_of) => quote_spanned!(span=> __shape.value().rows_by(#key_of)),
-            None => quote_spanned!(span=> __shape.value().rows_of_pairs()),
+            Some(key_of) => quote_spanned!(span=> __returns.value().rows_by(#key_of)),
+            None => quote_spanned!(span=> __returns.value().rows_of_pairs()),
         }
     }
 

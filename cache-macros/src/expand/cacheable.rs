@@ -9,22 +9,22 @@ use crate::parse::Copying;
 use crate::tokens::{at, relocate};
 
 impl Expansion<'_> {
-    /// `cached(site, item, types, keep, move || async move { body }).await`
+    /// `cached(site, item, types, ttl_of, move || async move { body }).await`
     pub(super) fn cacheable(&self) -> TokenStream {
-        let (site, types, when) = (self.site(), self.types(&quote!(__shape.value())), self.when());
+        let (site, types, when) = (self.site(), self.types(&quote!(__returns.value())), self.when());
         let item = self.item();
         let call = if self.options.refreshes_in_background(self.attribute) {
             self.call_with_refresh()
         } else {
-            let (private, keep, body) = (&self.private, self.keep(), self.body());
-            quote!(#private::cached(__site, __item, __types, #keep, move || __shape.lift(#body)))
+            let (private, ttl_of, body) = (&self.private, self.ttl_of(), self.body());
+            quote!(#private::cached(__site, __item, __types, #ttl_of, move || __returns.lift(#body)))
         };
         quote! {
             #site
             #types
             #when
             let __item = if __when { ::core::option::Option::Some(#item) } else { ::core::option::Option::None };
-            __shape.output(#call.await)
+            __returns.output(#call.await)
         }
     }
 
@@ -38,7 +38,7 @@ impl Expansion<'_> {
     ///     |(a0, a1)| { let a0 = a0.to_owned(); async move { body(a0.borrow(), a1).await } })
     /// ```
     fn call_with_refresh(&self) -> TokenStream {
-        let (private, keep, body) = (&self.private, self.keep(), self.rebound_body());
+        let (private, ttl_of, body) = (&self.private, self.ttl_of(), self.rebound_body());
         let arguments: Vec<_> = self.function.arguments_of_body().collect();
         let (taken, patterns) = (arguments.iter().map(|a| take(a)), arguments.iter().map(|a| rebinding(a)));
 
@@ -88,12 +88,12 @@ impl Expansion<'_> {
                 __site,
                 __item,
                 __types,
-                #keep,
+                #ttl_of,
                 __arguments,
-                move |(#(#names,)*)| __shape.lift(__body(#(#names),*)),
+                move |(#(#names,)*)| __returns.lift(__body(#(#names),*)),
                 move |(#(#names,)*)| {
                     #(let #names = #copies;)*
-                    __shape.lift(async move { __body(#(#lent),*).await })
+                    __returns.lift(async move { __body(#(#lent),*).await })
                 },
             )
         })

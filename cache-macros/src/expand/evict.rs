@@ -32,12 +32,12 @@ impl Expansion<'_> {
         let Targets { before_body, after_ok } = self.targets();
         let only_on_ok = self.options.given("only_on_ok").is_some();
         let look_at_output = (only_on_ok || !after_ok.is_empty()).then(|| {
-            let shape = self.shape();
+            let returns = self.returns();
             let result = self.function.result_variable().unwrap_or_else(|| format_ident!("_"));
             let spare = only_on_ok.then(|| quote!(else { __eviction.cancel(); return __output; }));
             quote! {
-                #shape
-                if let ::core::option::Option::Some(#result) = __shape.ok(&__output) { #after_ok } #spare
+                #returns
+                if let ::core::option::Option::Some(#result) = __returns.ok(&__output) { #after_ok } #spare
             }
         });
         quote! {

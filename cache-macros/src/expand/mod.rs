@@ -44,31 +44,32 @@ pub fn attribute(attribute: Attribute, options: &Options, function: &Function) -
 }
 
 impl Expansion<'_> {
-    /// `put(site, item, types, keep, async move { body }, hold).await`
+    /// `put(site, item, types, ttl_of, async move { body }, hold).await`
     fn put(&self) -> TokenStream {
         let (private, body, item, hold) = (&self.private, self.body(), self.item(), self.hold());
-        let (site, types, keep) = (self.site(), self.types(&quote!(__shape.value())), self.keep());
+        let (site, types, ttl_of) = (self.site(), self.types(&quote!(__returns.value())), self.ttl_of());
         let when = self.when();
         quote! {
             #site
             #types
             #when
             let __item = #item;
-            __shape.output(#private::put(__site, __item, __types, #keep, __shape.lift(#body), |__output| #hold).await)
+            __returns.output(#private::put(__site, __item, __types, #ttl_of, __returns.lift(#body), |__output| #hold).await)
         }
     }
 
     /// `locked(runtime, key, policy, fail, async move { body }, hold).await`
     fn lock(&self) -> TokenStream {
         let (private, body, key, hold) = (&self.private, self.body(), self.key(), self.hold());
-        let (shape, runtime, policy, fail) = (self.shape(), self.runtime(), self.policy(), self.converter());
+        let (returns, runtime, policy, fail) =
+            (self.returns(), self.runtime(), self.policy(), self.converter());
         quote! {
-            #shape
+            #returns
             #runtime
             #policy
             let __key = #key;
-            __shape.output(
-                #private::locked(__runtime, __key, __policy, #fail, __shape.lift(#body), |__output| #hold).await,
+            __returns.output(
+                #private::locked(__runtime, __key, __policy, #fail, __returns.lift(#body), |__output| #hold).await,
             )
         }
     }

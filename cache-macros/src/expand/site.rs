@@ -12,16 +12,16 @@ use crate::tokens::{at, flatten, mentions, relocate};
 use crate::validate::CACHE_NAME_RULE;
 
 impl Expansion<'_> {
-    /// Binds `__shape`, which tells by type whether the function returns a `Result`.
-    pub(super) fn shape(&self) -> TokenStream {
+    /// Binds `__returns`, which tells by type whether the function returns a `Result`.
+    pub(super) fn returns(&self) -> TokenStream {
         let (private, output) = (&self.private, self.output());
         let check =
             self.needs_result().map(|span| relocate(&quote!(#private::needs_result(&__probe);), span));
         quote! {
-            let __shape = {
+            let __returns = {
                 let __probe = #private::Probe::<#output>::NEW;
                 #check
-                __probe.shape()
+                __probe.returns()
             };
         }
     }
@@ -98,12 +98,12 @@ impl Expansion<'_> {
         }
     }
 
-    /// Binds `__shape` and `__site`.
+    /// Binds `__returns` and `__site`.
     pub(super) fn site(&self) -> TokenStream {
-        let (shape, runtime, policy) = (self.shape(), self.runtime(), self.policy());
+        let (returns, runtime, policy) = (self.returns(), self.runtime(), self.policy());
         let (private, cache, instance) = (&self.private, self.cache(), self.instance());
         quote! {
-            #shape
+            #returns
             #runtime
             #policy
             let __site = #private::Site { runtime: __runtime, cache: #cache, policy: __policy, instance: #instance };
@@ -129,13 +129,13 @@ impl Expansion<'_> {
         };
         let fail = self.fail().unwrap_or_else(|| none.clone());
         let errors =
-            if may_borrow(&self.function.output) { none.clone() } else { quote!(__shape.error().cloner()) };
+            if may_borrow(&self.function.output) { none.clone() } else { quote!(__returns.error().cloner()) };
         let local = options
             .given("local_ttl")
             .map_or_else(|| none.clone(), |name| relocate(&quote!(#value.local()), name.span()));
         let not_found = options.not_found.as_ref().map_or(
             none,
-            |variant| quote!(__shape.not_found(|__error| ::core::matches!(__error, #variant), || #variant)),
+            |variant| quote!(__returns.not_found(|__error| ::core::matches!(__error, #variant), || #variant)),
         );
         quote! {
             let __types =
@@ -159,20 +159,20 @@ impl Expansion<'_> {
             || options.first_given(&["load_timeout", "map_err"]).is_some();
         (can_fail && self.attribute != Attribute::Put).then(|| {
             let converter = self.converter();
-            quote!(__shape.fail(#converter))
+            quote!(__returns.fail(#converter))
         })
     }
 
     /// The function that turns a `CacheError` into the function's error.
     pub(super) fn converter(&self) -> TokenStream {
         match &self.options.map_err {
-            Some(map_err) => quote!(__shape.map_err(#map_err)),
-            None => quote_spanned!(at(self.function.output.span())=> __shape.converter()),
+            Some(map_err) => quote!(__returns.map_err(#map_err)),
+            None => quote_spanned!(at(self.function.output.span())=> __returns.converter()),
         }
     }
 
     /// The closure that says for how long to store a value.
-    pub(super) fn keep(&self) -> TokenStream {
+    pub(super) fn ttl_of(&self) -> TokenStream {
         let private = &self.private;
         let unless =
             self.options.unless.iter().map(|unless| quote!(#private::ask::<_, bool>(__value, #unless)));

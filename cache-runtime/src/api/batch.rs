@@ -18,18 +18,18 @@ use crate::types::Types;
 /// `items` has one for each of `ids`, or is `None` where `when` is false.
 ///
 /// The body runs again if another caller's load of an id fails, so `state` carries what it cannot clone.
-pub async fn cached_batch<Id, T, E, S, Loading>(
+pub async fn cached_batch<Id, T, E, S, Fut>(
     site: Site<'_>,
     mut ids: Vec<Id>,
     items: Option<Vec<Item>>,
     types: Types<T, E>,
-    keep: impl Fn(&T) -> Option<Duration>,
+    ttl_of: impl Fn(&T) -> Option<Duration>,
     state: S,
-    mut body: impl FnMut(S, Vec<Id>) -> Loading,
+    mut body: impl FnMut(S, Vec<Id>) -> Fut,
 ) -> Result<Vec<(Id, T)>, E>
 where
     Id: Clone + Eq + Hash,
-    Loading: Future<Output = (S, Result<Vec<(Id, T)>, E>)>,
+    Fut: Future<Output = (S, Result<Vec<(Id, T)>, E>)>,
 {
     let engine = ambient::engine(site.runtime);
     let call = Call::new(&engine, site.cache, site.policy, types.fail.is_some());
@@ -62,7 +62,7 @@ where
                 Ok(align(&wanted, result?))
             }
         };
-        Box::pin(lookup.fill(miss, keep, load)).await?;
+        Box::pin(lookup.fill(miss, ttl_of, load)).await?;
     }
     drop(lookup);
     Ok(pair(ids, slots.into_iter().map(|slot| slot.value)))

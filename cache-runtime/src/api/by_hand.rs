@@ -103,11 +103,11 @@ impl Cache {
     ///
     /// # Errors
     /// The body's error, or a [`CacheError`].
-    pub async fn get_or_load<T, E, Loading>(&self, key: Key, load: impl FnOnce() -> Loading) -> Result<T, E>
+    pub async fn get_or_load<T, E, Fut>(&self, key: Key, load: impl FnOnce() -> Fut) -> Result<T, E>
     where
         T: Serialize + DeserializeOwned,
         E: From<CacheError>,
-        Loading: Future<Output = Result<T, E>>,
+        Fut: Future<Output = Result<T, E>>,
     {
         let site = self.site()?;
         cached(site, Some(self.item(key)), types(), |_| None, load).await
@@ -118,18 +118,18 @@ impl Cache {
     ///
     /// # Errors
     /// The body's error, or a [`CacheError`].
-    pub async fn get_or_load_many<Id, T, E, Loaded, Loading>(
+    pub async fn get_or_load_many<Id, T, E, Loaded, Fut>(
         &self,
         ids: impl IntoIterator<Item = Id>,
         key: impl Fn(&Id) -> Key,
-        mut load: impl FnMut(Vec<Id>) -> Loading,
+        mut load: impl FnMut(Vec<Id>) -> Fut,
     ) -> Result<HashMap<Id, T>, E>
     where
         Id: Clone + Eq + Hash,
         T: Serialize + DeserializeOwned,
         E: From<CacheError>,
         Loaded: IntoIterator<Item = (Id, T)>,
-        Loading: Future<Output = Result<Loaded, E>>,
+        Fut: Future<Output = Result<Loaded, E>>,
     {
         let (site, ids) = (self.site()?, Vec::from_iter(ids));
         let items = Some(ids.iter().map(move |id| self.item(key(id))).collect());

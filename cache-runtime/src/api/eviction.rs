@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use crate::address::{Address, TAGS};
 use crate::context::{Context, Owed, Transaction};
-use crate::engine::Engine;
+use crate::engine::{Doomed, Engine};
 use crate::error::{CacheError, Subject};
 use crate::key::Key;
 use crate::observe::Event;
-use crate::outage::Doomed;
 use crate::runtime::{CacheRuntime, ambient};
 
 /// Evictions that follow a write. Made before the write, it evicts even if the write's future is dropped.

@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::__private::Holding;
-use crate::context::{Context, Loading};
-use crate::engine::Lease;
+use super::Holding;
+use crate::context::Context;
+use crate::engine::{Lease, Loading};
 use crate::error::CacheError;
 use crate::flow::Exclusive;
 use crate::key::Key;

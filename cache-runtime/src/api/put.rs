@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Eviction, Item, Site};
-use crate::__private::Holding;
+use super::{Eviction, Holding, Item, Site};
 use crate::error::CacheError;
 use crate::flow::{Call, Put};
 use crate::runtime::ambient;
@@ -14,14 +13,14 @@ pub async fn put<T, E, Kept>(
     site: Site<'_>,
     item: Item,
     types: Types<T, E>,
-    keep: impl Fn(&T) -> Option<Duration>,
+    ttl_of: impl Fn(&T) -> Option<Duration>,
     body: impl Future<Output = Result<T, E>>,
     hold: impl FnOnce(Result<T, E>) -> Holding<Kept, Result<T, E>>,
 ) -> Result<T, E> {
     let write = Write::begin(site, &item).await;
     let (finish, held) = {
         let result = body.await;
-        let finish = write.finish(site, &types, result.as_ref().ok(), keep);
+        let finish = write.finish(site, &types, result.as_ref().ok(), ttl_of);
         match hold(result) {
             Ok(held) => (finish, held),
             Err(result) => return result,
@@ -59,11 +58,11 @@ impl Write {
         site: Site<'a>,
         types: &Types<T, E>,
         value: Option<&T>,
-        keep: K,
+        ttl_of: K,
     ) -> impl Future<Output = Result<(), CacheError>> + use<'a, T, E, K> {
         let Self { engine, eviction, put } = self;
         let call = Call::new(&engine, site.cache, site.policy, false);
-        let put = put.zip(value).and_then(|(put, value)| put.with(&call, types.format, value, keep));
+        let put = put.zip(value).and_then(|(put, value)| put.with(&call, types.format, value, ttl_of));
         drop(call);
         async move {
             let call = Call::new(&engine, site.cache, site.policy, false);

@@ -36,10 +36,10 @@ impl Warmer {
     }
 
     /// Returns the keys that failed, with their errors. A failure does not stop the rest.
-    pub async fn warm<K: Clone, T, E, Loading: Future<Output = Result<T, E>>>(
+    pub async fn warm<K: Clone, T, E, Fut: Future<Output = Result<T, E>>>(
         self,
         keys: impl IntoIterator<Item = K>,
-        mut load: impl FnMut(K) -> Loading,
+        mut load: impl FnMut(K) -> Fut,
     ) -> Vec<(K, E)> {
         let mut pace =
             tokio::time::interval((Duration::from_secs(1) / self.per_second).max(Duration::from_nanos(1)));

@@ -16,12 +16,10 @@ use self::output::{print, printable};
 use crate::address::Address;
 use crate::runtime::CacheRuntime;
 use crate::store::redis::RedisStore;
-use crate::store::{Source, Store, StoreError};
+use crate::store::{Source, Store};
 use crate::time::StoreTime;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
-
-impl std::error::Error for StoreError {}
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {

@@ -3,9 +3,9 @@
 use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock};
 
+use super::limits::Limits;
 use crate::address::Address;
 use crate::observe::CacheObserver;
-use crate::outage::Limits;
 use crate::settings::{CacheSettings, Settings};
 
 pub(crate) struct CacheState {

@@ -12,8 +12,8 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use super::Loading;
 use crate::address::{Address, LOCKS};
-use crate::context::Loading;
 use crate::entry::{Epoch, Stamp, Token, ValueHeader, ValueId};
 use crate::store::Store;
 use crate::time::{StoreTime, Tick};

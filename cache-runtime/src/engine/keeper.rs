@@ -23,16 +23,16 @@ const RENEWALS_PER_LEASE: u32 = 3;
 pub(crate) struct Locks {
     pub keeper: Arc<Keeper>,
     pub token: Token,
-    pub keep: Duration,
+    pub key_life: Duration,
     pub addresses: Vec<Address>,
     /// How a drop ends them.
     pub ending: Ending,
 }
 
-fn ops(addresses: &[Address], token: Token, keep: Duration, action: &Action) -> Vec<Op> {
+fn ops(addresses: &[Address], token: Token, key_life: Duration, action: &Action) -> Vec<Op> {
     addresses
         .iter()
-        .map(|address| Op { address: address.clone(), token, keep, action: action.clone() })
+        .map(|address| Op { address: address.clone(), token, key_life, action: action.clone() })
         .collect()
 }
 
@@ -44,7 +44,7 @@ impl Locks {
 
     /// Releases them now, and says how it went for the first.
     pub(crate) async fn release(&mut self) -> Option<Status> {
-        let ops = ops(&self.addresses, self.token, self.keep, &Action::Release(self.ending));
+        let ops = ops(&self.addresses, self.token, self.key_life, &Action::Release(self.ending));
         let tickets = self.keeper.store.run(ops).answered().await;
         self.addresses.clear();
         tickets.first()?.reply().ok().map(|reply| Status::read(reply.bytes))
@@ -56,7 +56,7 @@ impl Drop for Locks {
         if self.addresses.is_empty() {
             return;
         }
-        let ops = ops(&self.addresses, self.token, self.keep, &Action::Release(self.ending));
+        let ops = ops(&self.addresses, self.token, self.key_life, &Action::Release(self.ending));
         let store = Arc::clone(&self.keeper.store);
         // Sent from here, it follows a claim that is still on the wire and precedes the next.
         let sent = tokio::runtime::Handle::try_current().is_ok().then(|| store.run(ops.clone()).dispatched());
@@ -75,7 +75,7 @@ pub(crate) struct Lease {
     pub cache: Arc<CacheState>,
     pub token: Token,
     pub length: Duration,
-    pub keep: Duration,
+    pub key_life: Duration,
     pub ending: Ending,
     pub locked: Vec<Address>,
     /// Keys that the body loads without a lock.
@@ -170,7 +170,7 @@ impl Keeper {
         let leases = std::mem::take(&mut self.schedule.lock().leases);
         let releases = leases.into_values().flat_map(|(lease, _)| {
             lease.ended.cancel();
-            ops(&lease.locked, lease.token, lease.keep, &Action::Release(lease.ending))
+            ops(&lease.locked, lease.token, lease.key_life, &Action::Release(lease.ending))
         });
         self.store.run(releases.collect()).answered().await;
     }
@@ -195,7 +195,7 @@ impl Keeper {
                 tokio::select! {
                     biased;
                     _ = stopped => {}
-                    () = keeper.keep(&lease) => {}
+                    () = keeper.tend(&lease) => {}
                 }
             });
         }
@@ -206,7 +206,7 @@ impl Keeper {
     }
 
     /// Renews until `max_hold`, and then lets other callers have the keys.
-    async fn keep(&self, lease: &Lease) {
+    async fn tend(&self, lease: &Lease) {
         let _ = timeout_at(lease.until, async { tokio::join!(self.renew(lease), Self::watch(lease)) }).await;
         sleep_until(lease.until).await;
         for address in lease.locked.iter().chain(&lease.unlocked) {
@@ -219,7 +219,7 @@ impl Keeper {
         let mut owned = lease.locked.clone();
         while !owned.is_empty() {
             let sent = Instant::now();
-            let tickets = self.store.run(ops(&owned, lease.token, lease.keep, &renew)).answered().await;
+            let tickets = self.store.run(ops(&owned, lease.token, lease.key_life, &renew)).answered().await;
             let statuses: Vec<_> =
                 tickets.iter().map(|t| t.reply().ok().map(|r| Status::read(r.bytes))).collect();
             if statuses.contains(&Some(Status::Refused)) {

@@ -1,8 +1,11 @@
 //! The state that all calls of one runtime share.
 
 mod caches;
+mod evictor;
 mod flights;
 mod keeper;
+mod limits;
+mod loading;
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
@@ -11,12 +14,14 @@ use tokio::sync::Semaphore;
 
 pub(crate) use self::caches::CacheState;
 use self::caches::Caches;
+pub(crate) use self::evictor::{Doomed, Evictor};
 pub(crate) use self::flights::{Flights, Landed, Landing, Lead, Seat, Stored, Turn};
 pub(crate) use self::keeper::{Hold, Keeper, Lease, Locks};
+pub(crate) use self::limits::{Needs, Permits};
+pub(crate) use self::loading::Loading;
 use crate::address::{Address, TAGS};
 use crate::local::LocalTier;
 use crate::observe::StoreObserver;
-use crate::outage::Evictor;
 use crate::settings::Settings;
 use crate::store::{Notice, Store, StoreError};
 

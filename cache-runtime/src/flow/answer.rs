@@ -4,9 +4,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::call::{Call, Packed};
+use super::call::Call;
+use super::entries::Packed;
 use super::load::Load;
-use super::search::{Miss, Offer, Search};
+use super::miss::Miss;
+use super::search::{Offer, Search};
 use crate::address::Target;
 use crate::engine::Stored;
 use crate::entry::Content;
@@ -145,10 +147,10 @@ impl<T, E> Lookup<'_, T, E> {
         &mut self,
         slots: &[usize],
         values: Vec<Option<T>>,
-        keep: &impl Fn(&T) -> Option<Duration>,
+        ttl_of: &impl Fn(&T) -> Option<Duration>,
     ) -> Vec<Option<Packed>> {
         let pack = |(&slot, value): (&usize, Option<T>)| {
-            let (packed, copy) = self.call.pack(self.types.format, value.as_ref(), keep).unzip();
+            let (packed, copy) = self.call.pack(self.types.format, value.as_ref(), ttl_of).unzip();
             (self.slots[slot].value, self.slots[slot].outcome) = (copy.flatten().or(value), Outcome::Loaded);
             packed
         };

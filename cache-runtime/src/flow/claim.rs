@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::call::{Call, Grant, Reading, with_tags};
+use super::call::Call;
+use super::entries::{Grant, Reading, with_tags};
 use super::load::{Load, Round};
-use super::search::{Miss, Offer, Search, Stance};
-use crate::engine::{Landed, Landing, Locks, Seat};
+use super::miss::Miss;
+use super::search::{Offer, Search, Stance};
+use crate::engine::{Landed, Locks, Seat};
 use crate::entry::{LockState, Token, ValueId};
 use crate::error::CacheError;
 use crate::observe::Outcome;
@@ -99,7 +101,7 @@ impl Miss {
     }
 
     fn open_round(&self, call: &Call<'_>) -> Round {
-        let (keep, ending) = match self.searches[0].intent {
+        let (key_life, ending) = match self.searches[0].intent {
             Intent::Exclusive => (FENCE_MEMORY + call.policy().lease(), Ending::Unlocked),
             _ => (call.policy().load_span(), Ending::Abandoned),
         };
@@ -108,7 +110,7 @@ impl Miss {
         let locks = Locks {
             keeper: Arc::clone(&call.engine.keeper),
             token: Token::random(),
-            keep,
+            key_life,
             addresses,
             ending,
         };
@@ -121,7 +123,7 @@ impl Miss {
 
     /// Returns the positions of the searches to load, each with its grant if it has the lock.
     async fn ask(&mut self, call: &Call<'_>, round: &mut Round) -> Vec<(usize, Option<Grant>)> {
-        let Locks { token, keep, .. } = round.locks;
+        let Locks { token, key_life, .. } = round.locks;
         let settling = call.engine.settle(self.leaders().flat_map(|search| search.target.addresses()));
         let trusted = match settling {
             _ if call.engine.is_shut_down() => Err(StoreError::new("the runtime has been shut down")),
@@ -129,8 +131,9 @@ impl Miss {
             None => Ok(()),
         };
         let tickets = trusted.map(|()| {
-            let claims =
-                self.leaders().flat_map(|search| with_tags(&search.target, token, keep, search.claim(call)));
+            let claims = self
+                .leaders()
+                .flat_map(|search| with_tags(&search.target, token, key_life, search.claim(call)));
             call.engine.store.run(claims.collect())
         });
         let tickets = match tickets {
@@ -242,14 +245,5 @@ impl Search {
             return Verdict::NotNow;
         }
         Verdict::LoadUnlocked
-    }
-
-    pub(super) fn landing(&self, as_of: Tick, grant: Option<Grant>, result: Landed) -> Landing {
-        Landing {
-            as_of,
-            load: grant.map(|grant| (grant.epoch, grant.stamp)),
-            tags: self.target.tags.clone(),
-            result,
-        }
     }
 }

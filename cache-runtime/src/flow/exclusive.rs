@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::call::Call;
 use super::load::Load;
-use super::search::{Miss, Offer, Search};
+use super::miss::Miss;
+use super::search::{Offer, Search};
 use crate::address::{LOCKS, Target};
-use crate::context::Loading;
-use crate::engine::Engine;
+use crate::engine::{Engine, Loading};
 use crate::error::{CacheError, Subject};
 use crate::key::Key;
 use crate::policy::{OnOutage, Policy};

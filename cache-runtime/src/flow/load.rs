@@ -7,15 +7,17 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::call::{Call, Grant, Packed, Reading, with_tags};
-use super::search::{Miss, Search, Stance};
-use crate::context::{Context, Loading};
-use crate::engine::{Hold, Landed, Lease, Locks};
+use super::call::Call;
+use super::entries::{Grant, Packed, Reading, with_tags};
+use super::miss::Miss;
+use super::search::{Search, Stance};
+use crate::address::Target;
+use crate::context::Context;
+use crate::engine::{Hold, Landed, Lease, Loading, Locks, Permits, Stored};
 use crate::error::CacheError;
 use crate::local::Provenance;
 use crate::observe::Event;
-use crate::outage::Permits;
-use crate::store::{Action, Ending, Intent, Op, Status};
+use crate::store::{Action, Ending, Intent, Op, Status, Ticket};
 use crate::time::{LONGEST, Tick};
 use crate::types::Erased;
 
@@ -39,6 +41,15 @@ pub(super) struct Load {
     began: (Tick, Instant),
 }
 
+/// One key's result, on its way to the store.
+struct Sealed {
+    /// What callers that share the load get.
+    stored: Option<Stored>,
+    /// Where its operations start among the load's.
+    first_op: usize,
+    is_sent: bool,
+}
+
 impl Load {
     /// Takes the chosen searches out of the miss.
     pub(super) fn start(
@@ -47,7 +58,7 @@ impl Load {
         round: Round,
         chosen: Vec<(usize, Option<Grant>)>,
     ) -> Self {
-        let Locks { token, keep, ending, .. } = round.locks;
+        let Locks { token, key_life, ending, .. } = round.locks;
         let mut parts: Vec<_> =
             chosen.into_iter().rev().map(|(at, grant)| (miss.searches.swap_remove(at), grant)).collect();
         // The body gets its ids in the order that they were asked for.
@@ -73,7 +84,7 @@ impl Load {
             cache: Arc::clone(call.cache),
             token,
             length: call.policy().lease(),
-            keep,
+            key_life,
             ending,
             locked: round.locks.addresses.clone(),
             unlocked,
@@ -129,65 +140,74 @@ impl Load {
         results: Vec<Option<Packed>>,
     ) -> Vec<(usize, Provenance)> {
         self.permits = Permits::default();
-        let (token, load_time) = (self.round.locks.token, self.began.1.elapsed());
+        let load_time = self.began.1.elapsed();
         let sent = call.policy().local_ttl.map(|_| call.engine.local.start());
-        let mut ops = Vec::with_capacity(results.len());
-        let mut sealed = Vec::with_capacity(results.len());
-        for ((Search { target, .. }, grant), packed) in self.parts.iter().zip(results) {
-            let life = packed.as_ref().and_then(|packed| packed.life);
-            let (entry, stored) =
-                packed.map(|packed| call.seal(&target.address, packed, *grant, load_time)).unzip();
-            sealed.push((stored, ops.len(), life.is_some()));
-            match (grant, entry.zip(life)) {
-                (None, _) => {}
-                (Some(_), Some((entry, life))) => {
-                    ops.extend(with_tags(
-                        target,
-                        token,
-                        life + call.policy().grace(),
-                        Action::Store { entry, is_put: false },
-                    ));
-                }
-                (Some(_), None) => {
-                    let (keep, action) = (call.policy().lease(), Action::Release(Ending::Unstored));
-                    ops.push(Op { address: target.address.clone(), token, keep, action });
-                }
-            }
-        }
+        let (ops, sealed) = self.seal(call, results, load_time);
         let tickets = call.engine.store.run(ops).answered().await;
 
         self.round.locks.addresses.clear();
         let mut keepable = Vec::new();
-        for ((mut search, grant), (stored, ticket, is_stored)) in
-            std::mem::take(&mut self.parts).into_iter().zip(sealed)
-        {
-            match grant.map(|grant| (grant, tickets[ticket].reply().map(|reply| Status::read(reply.bytes)))) {
-                None => {}
-                Some((_, Err(error))) => {
-                    call.cache.observer.report(Event::StoreFailed, error);
-                    self.round.locks.addresses.push(search.target.address.clone());
-                }
-                Some((_, Ok(Status::Refused))) => call.cache.observer.count(Event::StoreRefused),
-                Some((_, Ok(Status::Changed))) => call.engine.local.void(&search.target.address),
-                Some((grant, Ok(Status::Done | Status::Woke))) => {
-                    // The store is accepted even if a tag was evicted meanwhile, and the notice may be late.
-                    let has_same_tags = || {
-                        Reading::next(&search.target, &mut &tickets[ticket..])
-                            .is_ok_and(|reading| reading.stamp == Some(grant.stamp))
-                    };
-                    let sent = sent.filter(|_| is_stored && has_same_tags());
-                    keepable.extend(sent.zip(stored.as_ref()).map(|(sent, stored)| {
-                        let now = grant.now.plus(load_time);
-                        (
-                            search.slot,
-                            Provenance::new(self.round.as_of, sent, now, &stored.header, call.policy()),
-                        )
-                    }));
-                }
+        for ((mut search, grant), sealed) in std::mem::take(&mut self.parts).into_iter().zip(sealed) {
+            if let Some(grant) = grant
+                && let mut tickets = &tickets[sealed.first_op..]
+                && self.hear(call, &search.target, &tickets[0])
+                && let Some((sent, stored)) = sent.zip(sealed.stored.as_ref().filter(|_| sealed.is_sent))
+                // The store is accepted even if a tag was evicted meanwhile, and the notice may be late.
+                && Reading::next(&search.target, &mut tickets).is_ok_and(|reading| reading.stamp == Some(grant.stamp))
+            {
+                let now = grant.now.plus(load_time);
+                keepable.push((
+                    search.slot,
+                    Provenance::new(self.round.as_of, sent, now, &stored.header, call.policy()),
+                ));
             }
-            self.land(&mut search, grant, || stored.map_or(Landed::Nothing(None), Landed::Loaded));
+            self.land(&mut search, grant, || sealed.stored.map_or(Landed::Nothing(None), Landed::Loaded));
         }
         keepable
+    }
+
+    /// Gives each locked key the operation that stores its result, or else releases it.
+    fn seal(
+        &self,
+        call: &Call<'_>,
+        results: Vec<Option<Packed>>,
+        load_time: Duration,
+    ) -> (Vec<Op>, Vec<Sealed>) {
+        let (token, mut ops) = (self.round.locks.token, Vec::with_capacity(results.len()));
+        let seal = |((Search { target, .. }, grant), packed): (&(Search, Option<Grant>), Option<Packed>)| {
+            let life = packed.as_ref().and_then(|packed| packed.life);
+            let (entry, stored) =
+                packed.map(|packed| call.seal(&target.address, packed, *grant, load_time)).unzip();
+            let first_op = ops.len();
+            match (grant, entry.zip(life)) {
+                (None, _) => {}
+                (Some(_), Some((entry, life))) => {
+                    let action = Action::Store { entry, is_put: false };
+                    ops.extend(with_tags(target, token, life + call.policy().grace(), action));
+                }
+                (Some(_), None) => {
+                    let (key_life, action) = (call.policy().lease(), Action::Release(Ending::Unstored));
+                    ops.push(Op { address: target.address.clone(), token, key_life, action });
+                }
+            }
+            Sealed { stored, first_op, is_sent: life.is_some() }
+        };
+        let sealed = self.parts.iter().zip(results).map(seal).collect();
+        (ops, sealed)
+    }
+
+    /// Whether the operation went through and replaced nothing.
+    fn hear(&mut self, call: &Call<'_>, target: &Target, ticket: &Ticket) -> bool {
+        match ticket.reply().map(|reply| Status::read(reply.bytes)) {
+            Err(error) => {
+                call.cache.observer.report(Event::StoreFailed, error);
+                self.round.locks.addresses.push(target.address.clone());
+            }
+            Ok(Status::Refused) => call.cache.observer.count(Event::StoreRefused),
+            Ok(Status::Changed) => call.engine.local.void(&target.address),
+            Ok(Status::Done | Status::Woke) => return true,
+        }
+        false
     }
 
     /// Hands the searches back.

@@ -3,8 +3,10 @@
 mod answer;
 mod call;
 mod claim;
+mod entries;
 mod exclusive;
 mod load;
+mod miss;
 mod put;
 mod read;
 mod search;
@@ -13,21 +15,29 @@ mod wait;
 pub(crate) use self::answer::{Lookup, Slot};
 pub(crate) use self::call::Call;
 pub(crate) use self::exclusive::Exclusive;
+pub(crate) use self::miss::Miss;
 pub(crate) use self::put::Put;
-pub(crate) use self::search::Miss;
 
 impl<T, E> Lookup<'_, T, E> {
-    /// Answers what step 1, [`Lookup::read`], has missed: it reads the cache and takes no lock.
-    ///
+    /// Answers the slots that hit, and returns what is left for [`fill`](Self::fill).
+    #[inline]
+    pub(crate) async fn read(&mut self) -> Option<Box<Miss>> {
+        // A loop of hits that need no I/O must still let other tasks run.
+        tokio::task::coop::consume_budget().await;
+        // 1. Read the cache, with no lock: the local tier, then the store.
+        let started = self.read_local();
+        if self.needs_store() { self.read_store(started).await } else { self.reloads() }
+    }
+
     /// `body` loads the slots at the given positions. `None` in its result is "not found".
-    pub(crate) async fn fill<Loading>(
+    pub(crate) async fn fill<Fut>(
         &mut self,
         mut miss: Box<Miss>,
-        keep: impl Fn(&T) -> Option<std::time::Duration>,
-        mut body: impl FnMut(&[usize]) -> Loading,
+        ttl_of: impl Fn(&T) -> Option<std::time::Duration>,
+        mut body: impl FnMut(&[usize]) -> Fut,
     ) -> Result<(), E>
     where
-        Loading: Future<Output = Result<Vec<Option<T>>, E>>,
+        Fut: Future<Output = Result<Vec<Option<T>>, E>>,
     {
         while miss.is_open() {
             // 2. Take the lock, and 3. read the cache again, in one atomic step.
@@ -42,7 +52,7 @@ impl<T, E> Lookup<'_, T, E> {
                     Err(timeout) => return self.time_out(load, miss, timeout),
                 };
                 // 5. Store the values, unless an eviction has voided the load, and release the lock.
-                let packed = self.pack(load.slots(), values, &keep);
+                let packed = self.pack(load.slots(), values, &ttl_of);
                 let stored = load.store(&self.call, packed).await;
                 self.keep_locally(stored);
             } else {

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::call::{Call, Grant, Packed, Reading, with_tags};
+use super::call::Call;
+use super::entries::{Grant, Packed, Reading, with_tags};
 use crate::address::Target;
 use crate::entry::{LockState, Token};
 use crate::observe::Event;
@@ -24,10 +25,10 @@ impl Put {
     /// A generic function's put replaces the plain key too. That gives the key a new generation,
     /// which voids every other instantiation.
     pub(crate) async fn open(call: &Call<'_>, plain: Target, instance: Option<u64>) -> Option<Self> {
-        let (token, keep) = (Token::random(), call.policy().load_span());
+        let (token, key_life) = (Token::random(), call.policy().load_span());
         let own = instance.map(|instance| plain.clone().instantiated(instance));
-        let mut ops: Vec<_> = with_tags(&plain, token, keep, Action::Open).collect();
-        ops.extend(own.as_ref().and_then(|own| with_tags(own, token, keep, Action::Open).next()));
+        let mut ops: Vec<_> = with_tags(&plain, token, key_life, Action::Open).collect();
+        ops.extend(own.as_ref().and_then(|own| with_tags(own, token, key_life, Action::Open).next()));
         let tickets = call.engine.store.run(ops).answered().await;
 
         let mut tickets = tickets.as_slice();
@@ -50,9 +51,9 @@ impl Put {
         call: &Call<'_>,
         format: Format<T>,
         value: &T,
-        keep: impl Fn(&T) -> Option<Duration>,
+        ttl_of: impl Fn(&T) -> Option<Duration>,
     ) -> Option<ReadyPut> {
-        let (packed, _) = call.pack(format, Some(value), keep)?;
+        let (packed, _) = call.pack(format, Some(value), ttl_of)?;
         Some(ReadyPut { life: packed.life?, packed, put: self })
     }
 }

@@ -1,8 +1,9 @@
 //! Step 1: read the local tier, then the store. A hit ends here, having taken no lock.
 
 use super::answer::Lookup;
-use super::call::{Reading, Sighting};
-use super::search::{Miss, Search};
+use super::entries::{Reading, Sighting};
+use super::miss::Miss;
+use super::search::Search;
 use crate::context::Mode;
 use crate::local::{Moment, Provenance};
 use crate::observe::Outcome;
@@ -10,16 +11,20 @@ use crate::policy::{Age, OnOutage};
 use crate::store::{Intent, Source, StoreError, Ticket};
 
 impl<T, E> Lookup<'_, T, E> {
-    /// Answers the slots that hit. Returns those that need a load or a refresh.
+    /// Whether the store must be read, after the local tier has answered what it can.
     #[inline]
-    pub(crate) async fn read(&mut self) -> Option<Box<Miss>> {
-        // A loop of hits that need no I/O must still let other tasks run.
-        tokio::task::coop::consume_budget().await;
-        let started = self.read_local();
-        if self.call.mode == Mode::Reload {
-            return Miss::of(self.open_slots().map(|slot| self.search(slot, Intent::Reload)).collect());
-        }
-        self.open_slots().next()?;
+    pub(super) fn needs_store(&self) -> bool {
+        self.call.mode == Mode::Normal && self.open_slots().next().is_some()
+    }
+
+    /// What `force_refresh` leaves to do, hit or not.
+    #[inline]
+    pub(super) fn reloads(&self) -> Option<Box<Miss>> {
+        Miss::of(self.open_slots().map(|slot| self.search(slot, Intent::Reload)).collect())
+    }
+
+    #[inline]
+    pub(super) async fn read_store(&mut self, started: Option<Moment>) -> Option<Box<Miss>> {
         let settling = self.call.engine.settle(self.open_addresses());
         if let Some(settling) = settling
             && let Err(error) = settling.await
@@ -45,7 +50,7 @@ impl<T, E> Lookup<'_, T, E> {
 
     /// Returns the time from which a copy of the store's reply would age.
     #[inline]
-    fn read_local(&mut self) -> Option<Moment> {
+    pub(super) fn read_local(&mut self) -> Option<Moment> {
         let (cloner, ttl) = self.local()?;
         let tier = &self.call.engine.local;
         let now = tier.start();

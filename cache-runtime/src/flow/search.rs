@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::call::{Call, Reading, Sighting};
+use super::call::Call;
+use super::entries::{Grant, Reading, Sighting};
 use crate::address::Target;
-use crate::context::{Context, Loading};
-use crate::engine::{Lead, Seat, Stored};
+use crate::engine::{Landed, Landing, Lead, Seat, Stored};
 use crate::entry::{Epoch, LockState, Stamp, ValueId};
 use crate::error::{CacheError, Subject};
 use crate::observe::Outcome;
-use crate::outage::Permits;
 use crate::policy::{Age, OnWaitTimeout};
 use crate::store::{Intent, StoreError};
+use crate::time::Tick;
 use crate::types::Erased;
 
 /// After this many rounds without a usable value a caller stops waiting, so no key becomes a long queue.
@@ -47,7 +47,7 @@ pub(super) struct Search {
     /// The load that was in flight when the call read the key.
     pub seen: Option<(Epoch, Stamp)>,
     /// Why the first read failed, if it did.
-    unread: Option<StoreError>,
+    pub unread: Option<StoreError>,
     /// An expired value for `stale_if_error`, and until when it may stand in.
     fallback: Option<Box<(Stored, Instant)>>,
     barren_rounds: u8,
@@ -139,6 +139,15 @@ impl Search {
         self.barren_rounds >= MAX_ROUNDS
     }
 
+    pub(super) fn landing(&self, as_of: Tick, grant: Option<Grant>, result: Landed) -> Landing {
+        Landing {
+            as_of,
+            load: grant.map(|grant| (grant.epoch, grant.stamp)),
+            tags: self.target.tags.clone(),
+            result,
+        }
+    }
+
     pub(super) fn subject(&self) -> Subject {
         Subject::of(&self.target.address)
     }
@@ -204,52 +213,5 @@ impl Search {
 impl Call<'_> {
     pub(super) fn fails_on_giving_up(&self) -> bool {
         self.can_fail && self.policy().on_wait_timeout == OnWaitTimeout::Fail
-    }
-}
-
-/// The keys of one call that step 1 left to be loaded or refreshed.
-pub(crate) struct Miss {
-    pub(super) searches: Vec<Search>,
-    /// The body that this call runs in.
-    pub(super) parent: Option<Arc<Loading>>,
-    pub(super) permits: Permits,
-    /// When waiting on others began, and how much of it there has been.
-    pub(super) waited: Option<super::wait::Waited>,
-}
-
-impl Miss {
-    #[inline]
-    pub(super) fn of(searches: Vec<Search>) -> Option<Box<Self>> {
-        (!searches.is_empty()).then(|| {
-            let parent = Context::read(|context| context.loading.clone()).flatten();
-            Box::new(Self { searches, parent, permits: Permits::default(), waited: None })
-        })
-    }
-
-    pub(super) fn is_open(&self) -> bool {
-        !self.searches.is_empty()
-    }
-
-    pub(super) fn sweep(&mut self) {
-        self.searches.retain(|search| !matches!(search.stance, Stance::Closed));
-    }
-
-    /// Whether every slot has its answer, so that the rest can happen in the background.
-    pub(crate) fn only_refreshes(&self) -> bool {
-        self.searches.iter().all(Search::is_refresh)
-    }
-
-    /// Takes it out of the caller's body, whose permit it would otherwise count on.
-    pub(crate) fn detached(mut self: Box<Self>) -> Box<Self> {
-        self.parent = None;
-        self
-    }
-
-    pub(crate) fn read_error(&self) -> Option<CacheError> {
-        let search = self.searches.first()?;
-        Some(CacheError::Unavailable {
-            subject: search.subject(),
-            cause: search.unread.as_ref()?.to_string(),
-        })
     }
 }

@@ -1,57 +1,15 @@
 //! Waiting on others, for a lock or for a permit, under one deadline.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::time::{Instant, timeout_at};
-use tracing::Instrument;
 
 use super::call::Call;
-use super::search::{Miss, Offer, Search, Stance};
-use crate::engine::{CacheState, Landed, Landing, Turn};
+use super::miss::{Miss, Waited};
+use super::search::{Offer, Search, Stance};
+use crate::engine::{Landed, Landing, Needs, Turn};
 use crate::error::CacheError;
 use crate::observe::{Event, Outcome};
-use crate::outage::Needs;
 use crate::store::Intent;
-use crate::time::LONGEST;
-
-/// Dropping it records how long the call waited.
-pub(super) struct Waited {
-    cache: Arc<CacheState>,
-    deadline: Instant,
-    total: Duration,
-}
-
-impl Drop for Waited {
-    fn drop(&mut self) {
-        self.cache.observer.wait_time(self.total);
-    }
-}
-
-impl Waited {
-    /// `None` if the deadline came first.
-    async fn within<T>(
-        waited: &mut Option<Self>,
-        call: &Call<'_>,
-        future: impl Future<Output = T>,
-    ) -> Option<T> {
-        let started = Instant::now();
-        let waited = waited.get_or_insert_with(|| Self {
-            cache: Arc::clone(call.cache),
-            deadline: started + call.policy().wait.min(LONGEST),
-            total: Duration::ZERO,
-        });
-        let span = tracing::info_span!("cache.wait", cache = &*call.cache.name);
-        let output = match waited.deadline > started {
-            true => timeout_at(waited.deadline, future).instrument(span).await.ok(),
-            false => None,
-        };
-        waited.total += started.elapsed();
-        output
-    }
-}
 
 impl Miss {
     /// Returns when any search can go on.

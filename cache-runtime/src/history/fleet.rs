@@ -133,7 +133,7 @@ fn tag_of(key: u8) -> Key {
     key_of(key % 2)
 }
 
-fn keep(row: &Row) -> Option<Duration> {
+fn ttl_of(row: &Row) -> Option<Duration> {
     (!row.is_storable).then_some(Duration::ZERO)
 }
 
@@ -196,8 +196,8 @@ impl Process {
         let (site, item, types) = (self.site(of), Some(self.fleet.item(of.key)), self.fleet.types());
         let body = move |this: Arc<Self>| this.load(call, vec![of]).map(|rows| Ok(rows?[0]));
         let row = match fastrand::bool() {
-            true => cached(site, item, types, keep, || body(Arc::clone(self))).await,
-            false => cached_with_refresh(site, item, types, keep, Arc::clone(self), body, body).await,
+            true => cached(site, item, types, ttl_of, || body(Arc::clone(self))).await,
+            false => cached_with_refresh(site, item, types, ttl_of, Arc::clone(self), body, body).await,
         };
         Ok(vec![row?])
     }
@@ -210,7 +210,7 @@ impl Process {
             load.map(|rows| ((), rows.map(|rows| keys.into_iter().zip(rows).collect::<Vec<_>>())))
         };
         let items = Some(asked.iter().map(|of| self.fleet.item(of.key)).collect());
-        let rows = cached_batch(self.site(first), keys, items, self.fleet.types(), keep, (), body).await?;
+        let rows = cached_batch(self.site(first), keys, items, self.fleet.types(), ttl_of, (), body).await?;
         Ok(rows.into_iter().map(|(_, row)| row).collect())
     }
 
@@ -273,7 +273,7 @@ impl Process {
                     result.map(|()| fleet.row(of, at, true, is_storable))
                 };
                 let hold = |output| Probe::<Result<Row, Failure>>::NEW.hold(output);
-                let _ = put(self.site(of), fleet.item(key), fleet.types(), keep, body, hold).await;
+                let _ = put(self.site(of), fleet.item(key), fleet.types(), ttl_of, body, hold).await;
                 return;
             }
         }

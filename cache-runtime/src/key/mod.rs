@@ -66,16 +66,16 @@ impl fmt::Debug for Key {
 }
 
 impl FromStr for Key {
-    type Err = InvalidKey;
+    type Err = ParseKeyError;
 
     /// Accepts the text of a rendered key. It does not escape anything.
-    fn from_str(text: &str) -> Result<Self, InvalidKey> {
+    fn from_str(text: &str) -> Result<Self, ParseKeyError> {
         if text.len() > MAX_LENGTH {
-            return Err(InvalidKey(Flaw::TooLong(text.len())));
+            return Err(ParseKeyError(Flaw::TooLong(text.len())));
         }
         let end = syntax::whole_tokens(text.as_bytes());
         if end < text.len() && !syntax::is_tail(&text[end..]) {
-            return Err(InvalidKey(Flaw::Unescaped(end)));
+            return Err(ParseKeyError(Flaw::Unescaped(end)));
         }
         Ok(Self(Ok(Text::from_slice(text.as_bytes()))))
     }
@@ -84,7 +84,7 @@ impl FromStr for Key {
 /// The error of parsing text that no [`Key`] prints as.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("not a rendered cache key: {0}")]
-pub struct InvalidKey(Flaw);
+pub struct ParseKeyError(Flaw);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 enum Flaw {

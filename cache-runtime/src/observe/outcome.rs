@@ -3,6 +3,7 @@ use std::fmt;
 use serde::Serialize;
 
 /// How a cached call was answered. Each call has exactly one outcome.
+// From the cheapest to the costliest, which is the one that a batch reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -7,9 +7,8 @@
 //! | `cache` | the name   | empty            |
 
 use crate::address::{TAGS, is_name};
-use crate::engine::Engine;
+use crate::engine::{Doomed, Engine};
 use crate::key::Key;
-use crate::outage::Doomed;
 
 pub(super) const VERSION: u32 = 1;
 

@@ -1,23 +1,9 @@
-//! Keeps a body's output while the runtime evicts, stores or unlocks after it.
+//! Chooses, by an output's type, whether it can be held across an `await`.
 
 use std::error::Error;
 
 use super::probe::{Fallback, Probe};
-
-/// An output that can be held across an `await`.
-pub struct Held<Kept, Output> {
-    kept: Kept,
-    restore: fn(Kept) -> Output,
-}
-
-/// `Err` is an output to return at once, leaving the rest of the work to a guard's drop.
-pub type Holding<Kept, Output> = Result<Held<Kept, Output>, Output>;
-
-impl<Kept, Output> Held<Kept, Output> {
-    pub fn release(self) -> Output {
-        (self.restore)(self.kept)
-    }
-}
+use crate::api::{Held, Holding};
 
 impl<T> Fallback<T> {
     pub fn hold(&self, output: T) -> Holding<T, T> {

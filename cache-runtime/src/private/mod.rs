@@ -6,19 +6,18 @@ mod arguments;
 mod held;
 mod instance;
 mod probe;
+mod returns;
 mod rows;
-mod shape;
 
 pub use cache_macros::{deferred, render_key};
 
 pub use self::arguments::{copy, detach, for_one_run, write_hashed, write_value};
-pub use self::held::Holding;
 pub use self::instance::instance;
 pub use self::probe::Probe;
+pub use self::returns::{ask, needs_result};
 pub use self::rows::{batch, ids};
-pub use self::shape::{ask, needs_result};
 pub use crate::address::is_name;
-pub use crate::api::{Eviction, Item, Site, cached, cached_batch, cached_with_refresh, locked, put};
+pub use crate::api::{Eviction, Holding, Item, Site, cached, cached_batch, cached_with_refresh, locked, put};
 pub use crate::key::KeyBuilder;
 pub use crate::policy::{OnOutage, OnWaitTimeout, Policy};
 pub use crate::types::{Cloner, NotFound, Types};

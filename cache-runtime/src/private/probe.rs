@@ -9,7 +9,7 @@ use std::ops::Deref;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::shape::{Fallible, Plain};
+use super::returns::{Fallible, Plain};
 use super::{Cloner, Format};
 use crate::Codec;
 
@@ -77,7 +77,7 @@ impl<T> Probe<T> {
 }
 
 impl<T, E> Probe<Result<T, E>> {
-    pub fn shape(&self) -> Fallible<T, E> {
+    pub fn returns(&self) -> Fallible<T, E> {
         Fallible::NEW
     }
 }
@@ -91,7 +91,7 @@ impl<E: Clone + Send + Sync + Unpin + 'static> Probe<E> {
 }
 
 impl<T> Fallback<T> {
-    pub fn shape(&self) -> Plain<T> {
+    pub fn returns(&self) -> Plain<T> {
         Plain::NEW
     }
 

@@ -109,7 +109,7 @@ pub async fn batch<C, Id, R, Row, K, T, E, S, Fut>(
     items: Option<Vec<Item>>,
     rows: Rows<R, Row, K, T>,
     types: Types<T, E>,
-    keep: impl Fn(&T) -> Option<Duration>,
+    ttl_of: impl Fn(&T) -> Option<Duration>,
     state: S,
     mut body: impl FnMut(S, C) -> Fut,
 ) -> Result<R, E>
@@ -129,6 +129,6 @@ where
             (state, loaded.map(|rows| split(rows).into_iter().filter_map(pair).collect()))
         }
     };
-    let found = cached_batch(site, ids.asked, items, types, keep, state, load).await?;
+    let found = cached_batch(site, ids.asked, items, types, ttl_of, state, load).await?;
     Ok(collect(found.into_iter().map(|(id, value)| row(id.into(), value)).collect()))
 }

@@ -162,7 +162,7 @@ impl Step<'_> {
     }
 
     fn extend(&mut self) {
-        self.slot.expires = self.slot.expires.max(self.now.plus(self.op.keep));
+        self.slot.expires = self.slot.expires.max(self.now.plus(self.op.key_life));
     }
 
     fn announce(&mut self, status: Status) -> Status {

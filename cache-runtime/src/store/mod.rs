@@ -68,17 +68,12 @@ pub(crate) enum Notice<'a> {
 }
 
 /// Why the store did not do what was asked. Holds no key and no password.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
 pub(crate) struct StoreError(Arc<str>);
 
 impl StoreError {
     pub(crate) fn new(cause: impl fmt::Display) -> Self {
         Self(cause.to_string().into())
-    }
-}
-
-impl fmt::Display for StoreError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }

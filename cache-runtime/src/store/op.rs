@@ -13,13 +13,13 @@ pub(crate) struct Op {
     /// The lock's owner, and the nonce of any epoch that the operation opens.
     pub token: Token,
     /// How long the key must live from now on.
-    pub keep: Duration,
+    pub key_life: Duration,
     pub action: Action,
 }
 
 impl Op {
     pub(crate) fn evict(address: Address) -> Self {
-        Self { address, token: Token(0), keep: Duration::ZERO, action: Action::Evict }
+        Self { address, token: Token(0), key_life: Duration::ZERO, action: Action::Evict }
     }
 
     pub(crate) fn delete(address: Address) -> Self {
@@ -48,17 +48,17 @@ pub(crate) enum Action {
     Delete,
 }
 
-/// Why a lock is wanted.
+/// Why a lock is wanted. `protocol.lua` knows these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Intent {
     /// To fill a miss: any value but the rejected one will do instead.
-    Load,
+    Load = 0,
     /// As `Load`, but nobody waits, and a failed refresh's back-off is respected.
-    Refresh,
+    Refresh = 1,
     /// To load whatever value there is.
-    Reload,
+    Reload = 2,
     /// For the lock alone. Each grant opens an epoch.
-    Exclusive,
+    Exclusive = 3,
 }
 
 /// How a lock's holder ended without storing a value.

@@ -35,7 +35,7 @@ pub(super) const BINCODE: u16 = 1;
 pub(super) const MESSAGE_PACK: u16 = 2;
 #[cfg(any(feature = "json", test))]
 pub(super) const JSON: u16 = 3;
-/// Lower ids are kept for built-in codecs, and the top bit for a compression flag.
+/// Lower ids are kept for built-in codecs, and the top bit is reserved.
 const CUSTOM_IDS: std::ops::Range<u16> = 16..1 << 15;
 
 /// The number that an entry records for `C`.

@@ -78,12 +78,9 @@ async fn after_two_empty_rounds_elsewhere_a_process_shares_one_load() {
         // `here` loses each race for the lock, and then sees the new round.
         let requests = proxy.hold_requests(testkit::Links::All);
         holders.push(next_round().await);
-        let reply = proxy.hold_reply_to("cache:rows:1");
         requests.release();
-        reply.caught().await;
-        reply.release();
-        cache_tests::catch_up(&fleet.here).await;
+        let is_waited_for = async || redis.query::<Vec<u8>>(("GETRANGE", "cache:rows:1", 3, 3)) == [1];
+        eventually("a claim from here", is_waited_for).await;
     }
-    eventually("a load", async || db.loads() > 0).await;
     assert_eq!((waiters.await, db.loads()), (vec![1; CALLERS], 1));
 }

@@ -317,7 +317,7 @@ mod put {
 
     signatures! {
         #[cache_put(cache = "books", key = "{input}", tags = ["book:{input}"])]
-        #[cache_put(cache = "books", key = "{input}", tags = ["book:{input}"], skip(context))]
+        #[cache_put(cache = "books", key = "{input}", tags = ["book:{input}"])]
     }
 }
 

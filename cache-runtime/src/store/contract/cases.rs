@@ -302,7 +302,7 @@ async fn a_clear_deletes_its_prefix_alone_and_announces_it(subject: &Subject) {
     let mut addresses: Vec<_> = (0..1200).map(|id| cleared.child(format!("{id}").as_bytes())).collect();
     addresses.extend([cleared.child(b"*\xff\r\n"), spared.child(b"0")]);
     let open =
-        |address: &Address| Op { address: address.clone(), token: ANN, keep: LONG, action: Action::Open };
+        |address: &Address| Op { address: address.clone(), token: ANN, key_life: LONG, action: Action::Open };
     subject.run(addresses.iter().map(open)).await;
 
     subject.store.clear(&cleared).await.unwrap();

@@ -44,7 +44,7 @@ impl Subject {
     /// A key that nothing has used. Its braces let [`Probe::notices`] find a neighbour on Cluster.
     pub(super) fn key(&self) -> Probe<'_> {
         let address = format!("{NAMESPACE}:cases:{{{}}}", self.keys.fetch_add(1, Relaxed));
-        Probe { subject: self, address: Address::new(address.as_bytes()), keep: LONG }
+        Probe { subject: self, address: Address::new(address.as_bytes()), key_life: LONG }
     }
 
     pub(super) async fn run(&self, ops: impl IntoIterator<Item = Op>) -> Vec<Bytes> {
@@ -70,17 +70,17 @@ async fn replies(tickets: Tickets) -> Vec<Bytes> {
 pub(super) struct Probe<'a> {
     pub subject: &'a Subject,
     pub address: Address,
-    pub keep: Duration,
+    pub key_life: Duration,
 }
 
 impl Probe<'_> {
     /// The same key, for operations that need it to live only for a moment.
     pub(super) fn briefly(&self) -> Self {
-        Self { keep: BRIEF, ..self.clone() }
+        Self { key_life: BRIEF, ..self.clone() }
     }
 
     pub(super) fn op(&self, token: Token, action: Action) -> Op {
-        Op { address: self.address.clone(), token, keep: self.keep, action }
+        Op { address: self.address.clone(), token, key_life: self.key_life, action }
     }
 
     pub(super) async fn send(&self, token: Token, action: Action) -> Bytes {

@@ -60,10 +60,10 @@ async fn each_operation_extends_the_ttl(subject: &Subject, owner: Owner<'_, '_>)
     let claim = Action::Claim { lease: LONG, intent: Intent::Reload, rejected: ValueId::default() };
     let release = Action::Release(Ending::Abandoned);
     for action in [claim, Action::Renew { lease: LONG }, Action::Open, Action::Tag, release] {
-        let before = key.keep.as_secs() as i64;
-        key.keep += LONG;
+        let before = key.key_life.as_secs() as i64;
+        key.key_life += LONG;
         key.send(ANN, action.clone()).await;
-        assert!((before + 1..=key.keep.as_secs() as i64).contains(&ttl(&key, owner)), "{action:?}");
+        assert!((before + 1..=key.key_life.as_secs() as i64).contains(&ttl(&key, owner)), "{action:?}");
     }
 }
 

@@ -44,6 +44,7 @@ pub(super) fn describe(error: &ServerError) -> String {
 
 /// The connection's task runs on the executor that first sends, so a link serves one executor.
 pub(super) struct Link {
+    /// Makes the connections, as it does for a service that passes in its `deadpool_redis::Config`.
     pool: Pool,
     /// Sent first on each new connection.
     greeting: Option<&'static str>,

@@ -1,7 +1,12 @@
 //! The store on Redis: one server, Sentinel or Cluster.
 //!
 //! A request passes from the `router`, which picks a `node`, into that node's `lane`, where it merges
-//! with others. An `exchange` then sends the lot over a `link`.
+//! with others. An `exchange` then sends the lot over a `link`. A caller that has a lane to itself runs
+//! the exchange in its own task.
+//!
+//! The client libraries' Cluster and Sentinel pools are not used. They cannot merge reads by shard or keep a
+//! breaker for each, the Cluster pool pings every primary at each checkout and sets no response timeout, and the
+//! Sentinel pool looks for the primary only when it makes a connection.
 
 mod clock;
 mod deadline;

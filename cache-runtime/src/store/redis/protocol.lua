@@ -14,7 +14,7 @@ local micros = time[1] * 1000000 + time[2]
 local now = math.floor(micros / 1000)
 
 -- The request in hand.
-local key, mode, token, span, keep, data
+local key, mode, token, span, key_life, data
 -- Its key's header. `value` is the start of the value section, or ''.
 local head, waited, failures, epoch, owner, deadline, value
 
@@ -36,7 +36,7 @@ local function lock_section()
 end
 
 local function extend()
-  if call('PTTL', key) < tonumber(keep) then call('PEXPIRE', key, keep) end
+  if call('PTTL', key) < tonumber(key_life) then call('PEXPIRE', key, key_life) end
 end
 
 local function write()
@@ -45,7 +45,7 @@ local function write()
     call('SETRANGE', key, '0', section)
     extend()
   else
-    call('SET', key, section, 'PX', keep)
+    call('SET', key, section, 'PX', key_life)
   end
   return section
 end
@@ -67,7 +67,7 @@ end
 -- Most claims are for a key that does not exist, which takes one command and not two.
 local function claim_vacant()
   local section = pack('<c3BBdc8c8d', MAGIC, 0, 0, micros, token, token, now + span)
-  local reply = redis.pcall('SET', key, section, 'NX', 'PX', keep)
+  local reply = redis.pcall('SET', key, section, 'NX', 'PX', key_life)
   return reply and reply.ok and section
 end
 
@@ -122,7 +122,7 @@ local function store()
     release()
     return 'r'
   end
-  call('SET', key, data, 'PX', keep)
+  call('SET', key, data, 'PX', key_life)
   return announce(status_of(value ~= '' or mode == PUT))
 end
 
@@ -148,7 +148,7 @@ local actions = { claim, renew, release, store, open, tag, evict }
 local replies = { micros }
 for i = 1, #KEYS do
   local request, action = ARGV[2 * i]
-  key, data, keep = KEYS[i], ARGV[2 * i + 1], sub(request, 19)
+  key, data, key_life = KEYS[i], ARGV[2 * i + 1], sub(request, 19)
   action, mode, token, span = unpack('<BBc8d', request)
   -- One operation that fails, for lack of memory say, must not take an eviction with it.
   local ok, reply = pcall(actions[action])

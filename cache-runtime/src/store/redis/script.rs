@@ -47,7 +47,7 @@ pub(super) fn data(op: &Op) -> &[u8] {
     }
 }
 
-/// Action, mode, token and span, then `keep` in decimal, which Redis takes without a conversion.
+/// Action, mode, token and span, then `key_life` in decimal, which Redis takes without a conversion.
 fn request(op: &Op) -> SmallVec<[u8; 32]> {
     let none = Duration::ZERO;
     let (action, mode, span) = match op.action {
@@ -68,6 +68,6 @@ fn request(op: &Op) -> SmallVec<[u8; 32]> {
     out.put_slice(&[action, mode]);
     out.put_u64_le(op.token.0);
     out.put_f64_le(millis(span) as f64);
-    request.extend_from_slice(itoa::Buffer::new().format(millis(op.keep).max(1)).as_bytes());
+    request.extend_from_slice(itoa::Buffer::new().format(millis(op.key_life).max(1)).as_bytes());
     request
 }
