@@ -31,6 +31,8 @@ const LEAST_SHARD_BYTES: usize = 16 * 1024 * 1024;
 const OVERHEAD: usize = size_of::<LocalCopy>() + 192;
 /// Copies up to this size also go in the shortlists, which get an eighth of the tier's bytes.
 const SHORTLIST_COPY_BYTES: usize = 2048;
+/// The places in a shortlist that one copy may take: one cache line.
+const WAYS: usize = 4;
 
 /// Functions that share an entry but differ in type, version or tags each keep their own copy.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -152,7 +154,7 @@ impl LocalTier {
             Tables {
                 shortlists: ThreadLocal::new(),
                 shortlist_length: 1
-                    << (self.max_bytes / 8 / threads / SHORTLIST_COPY_BYTES).clamp(2, 4096).ilog2(),
+                    << (self.max_bytes / 8 / threads / SHORTLIST_COPY_BYTES).clamp(WAYS, 4096).ilog2(),
                 copies: Cache::with_options(
                     options,
                     ByBytes,
@@ -194,16 +196,16 @@ impl LocalTier {
         };
         let shortlist = tables.shortlists.get_or(|| RefCell::new(vec![None; tables.shortlist_length].into()));
         let mut shortlist = shortlist.try_borrow_mut().ok()?;
-        let pair = &mut shortlist[hash as usize & (tables.shortlist_length - 2)..][..2];
-        let listed = pair.iter().position(|slot| slot.as_ref().is_some_and(|(listed, _)| *listed == hash));
-        if let Some((_, copy)) = listed.and_then(|at| pair[at].as_ref()).filter(|(_, copy)| is_good(copy)) {
+        let ways = &mut shortlist[hash as usize & (tables.shortlist_length - WAYS)..][..WAYS];
+        let listed = ways.iter().position(|slot| slot.as_ref().is_some_and(|(listed, _)| *listed == hash));
+        if let Some((_, copy)) = listed.and_then(|at| ways[at].as_ref()).filter(|(_, copy)| is_good(copy)) {
             return Some(take(copy));
         }
         let copy = tables.copies.get(&hash).filter(|copy| is_good(copy))?;
         let taken = take(&copy);
         if copy.bytes <= SHORTLIST_COPY_BYTES {
-            pair.swap(0, usize::from(listed != Some(0)));
-            pair[0] = Some((hash, copy));
+            ways[..=listed.unwrap_or(WAYS - 1)].rotate_right(1);
+            ways[0] = Some((hash, copy));
         }
         Some(taken)
     }

@@ -17,7 +17,7 @@ impl Expansion<'_> {
             self.call_with_refresh()
         } else {
             let (private, ttl_of, body) = (&self.private, self.ttl_of(), self.body());
-            quote!(#private::cached(__site, __item, __types, #ttl_of, move || __returns.lift(#body)))
+            quote!(#private::cached(__site, __item.as_ref(), &__types, #ttl_of, move || __returns.lift(#body)))
         };
         quote! {
             #site
@@ -86,8 +86,8 @@ impl Expansion<'_> {
             let __body = __infer(&__arguments, async |#(#[allow(unused_variables)] #patterns),*| #body);
             #private::cached_with_refresh(
                 __site,
-                __item,
-                __types,
+                __item.as_ref(),
+                &__types,
                 #ttl_of,
                 __arguments,
                 move |(#(#names,)*)| __returns.lift(__body(#(#names),*)),

@@ -110,7 +110,7 @@ impl Cache {
         Fut: Future<Output = Result<T, E>>,
     {
         let site = self.site()?;
-        cached(site, Some(self.item(key)), types(), |_| None, load).await
+        cached(site, Some(&self.item(key)), &types(), |_| None, load).await
     }
 
     /// What `#[distributed_cacheable_batch]` does. `load` gets the ids that this caller has locked, and

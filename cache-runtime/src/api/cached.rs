@@ -17,8 +17,8 @@ use crate::types::Types;
 #[inline]
 pub fn cached<T, E, Fut: Future<Output = Result<T, E>>>(
     site: Site<'_>,
-    item: Option<Item>,
-    types: Types<T, E>,
+    item: Option<&Item>,
+    types: &Types<T, E>,
     ttl_of: impl Fn(&T) -> Option<Duration>,
     body: impl FnOnce() -> Fut,
 ) -> impl Future<Output = Result<T, E>> {
@@ -29,8 +29,8 @@ pub fn cached<T, E, Fut: Future<Output = Result<T, E>>>(
 #[inline]
 pub fn cached_with_refresh<T: Send + 'static, E: Send + 'static, A, Fut, Detached>(
     site: Site<'_>,
-    item: Option<Item>,
-    types: Types<T, E>,
+    item: Option<&Item>,
+    types: &Types<T, E>,
     ttl_of: impl Fn(&T) -> Option<Duration> + Send + 'static,
     args: A,
     body: impl FnOnce(A) -> Fut,
@@ -50,8 +50,8 @@ where
 #[inline]
 async fn look_up<T, E, K: Fn(&T) -> Option<Duration>, A, Fut: Future<Output = Result<T, E>>>(
     site: Site<'_>,
-    item: Option<Item>,
-    types: Types<T, E>,
+    item: Option<&Item>,
+    types: &Types<T, E>,
     ttl_of: K,
     args: A,
     body: impl FnOnce(A) -> Fut,
@@ -59,13 +59,13 @@ async fn look_up<T, E, K: Fn(&T) -> Option<Duration>, A, Fut: Future<Output = Re
 ) -> Result<T, E> {
     let engine = ambient::engine(site.runtime);
     let call = Call::new(&engine, site.cache, site.policy, types.fail.is_some());
-    let Some(target) = item.as_ref().and_then(|item| call.target(&item.key, &item.tags)) else {
+    let Some(target) = item.and_then(|item| call.target(&item.key, &item.tags)) else {
         call.conclude([(Outcome::Bypassed, &[][..])].into_iter());
         return Box::pin(body(args)).await;
     };
     let mut slots = [Slot::new(target, site.instance)];
     let mut lookup =
-        Lookup { call, types: &types, slots: &mut slots, can_miss: types.not_found.is_some(), counts: true };
+        Lookup { call, types, slots: &mut slots, can_miss: types.not_found.is_some(), counts: true };
     if let Some(miss) = lookup.read().await {
         let inline = if miss.only_refreshes() {
             refresh(&lookup, miss, ttl_of, args)

@@ -25,7 +25,7 @@ pub(crate) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(engine: &'a Arc<Engine>, cache: &str, policy: &'a Policy, can_fail: bool) -> Self {
         let cache = engine.cache(cache);
         let (mode, is_nested, is_watched) = Context::read(|context| {
@@ -52,20 +52,23 @@ impl<'a> Call<'a> {
     }
 
     /// `None` if the call must do without the cache.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn target(&self, key: &Key, tags: &[Key]) -> Option<Target> {
         if self.mode == Mode::Bypass {
             return None;
         }
-        let address = |prefix: &Address, key: &Key| {
-            let text = key.text().inspect_err(|cause| self.cache.observer.report(Event::KeyFailed, cause));
-            Some(prefix.child(text.ok()?))
-        };
-        let mut target = Target { address: address(&self.cache.prefix, key)?, tags: Vec::new() };
-        for tag in tags {
-            target.tags.push(address(&self.engine.tag_prefix, tag)?);
-        }
-        Some(target)
+        let key = self.text(key)?;
+        let tags = if tags.is_empty() { Vec::new() } else { self.tag_addresses(tags)? };
+        Some(Target { address: self.cache.prefix.child(key), tags })
+    }
+
+    fn tag_addresses(&self, tags: &[Key]) -> Option<Vec<Address>> {
+        tags.iter().map(|tag| Some(self.engine.tag_prefix.child(self.text(tag)?))).collect()
+    }
+
+    #[inline]
+    fn text<'k>(&self, key: &'k Key) -> Option<&'k [u8]> {
+        key.text().inspect_err(|cause| self.cache.observer.report(Event::KeyFailed, cause)).ok()
     }
 
     /// Counts the outcome of each key, and tells `with_outcome` the costliest.

@@ -193,7 +193,7 @@ impl Process {
     }
 
     async fn get(self: &Arc<Self>, call: usize, of: Identity) -> Result<Vec<Row>, Failure> {
-        let (site, item, types) = (self.site(of), Some(self.fleet.item(of.key)), self.fleet.types());
+        let (site, item, types) = (self.site(of), Some(&self.fleet.item(of.key)), &self.fleet.types());
         let body = move |this: Arc<Self>| this.load(call, vec![of]).map(|rows| Ok(rows?[0]));
         let row = match fastrand::bool() {
             true => cached(site, item, types, ttl_of, || body(Arc::clone(self))).await,

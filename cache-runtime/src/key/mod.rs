@@ -149,8 +149,8 @@ impl KeyBuilder {
     }
 
     #[inline]
-    pub fn finish(self) -> Key {
-        Key(match self.error {
+    pub fn finish(&mut self) -> Key {
+        Key(match self.error.take() {
             None => Ok(self.buffer.shortened()),
             Some(error) => Err(error),
         })

@@ -6,9 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesUnordered;
 use hashbrown::HashTable;
 use parking_lot::{Mutex, MutexGuard};
 
@@ -17,6 +15,8 @@ use crate::address::Address;
 use crate::store::{Batch, Op, StoreError, Ticket};
 
 const MAX_IN_FLIGHT: usize = 8;
+/// This many are sent while others still run, so that the server works in the meantime.
+const ENOUGH_CALLERS: usize = 64;
 /// Bounds how long one script call keeps the server to itself.
 const MAX_BATCH_BYTES: usize = 256 * 1024;
 
@@ -72,6 +72,7 @@ pub(super) struct Queue {
     /// Whether it was more than one the time before.
     crowded: bool,
     pump_is_busy: bool,
+    pump_is_gathering: bool,
     errand_is_out: bool,
     /// An errand that its caller dropped. It goes on, so that its timeout still finds a silent server.
     orphan: Option<RoundTrip>,
@@ -178,7 +179,9 @@ impl Lane {
         }
         queue.callers += 1;
         while queue.closed && queue.pop().is_some() {}
-        wake_pump(queue);
+        if !queue.pump_is_gathering || queue.callers >= ENOUGH_CALLERS {
+            wake_pump(queue);
+        }
         None
     }
 
@@ -229,14 +232,11 @@ struct Pump(Arc<Shared>);
 
 impl Pump {
     async fn run(self) {
-        let mut in_flight = FuturesUnordered::new();
+        let mut in_flight = Vec::new();
         while poll_fn(|cx| self.poll_work(&mut in_flight, cx)).await {
-            // The executor runs a woken task next, so without this each caller would travel alone.
-            // An idle server is not kept waiting, though.
-            if !in_flight.is_empty() {
-                tokio::task::yield_now().await;
-            }
+            self.gather().await;
             let mut queue = self.0.queue.lock();
+            queue.pump_is_gathering = false;
             if let Some(orphan) = queue.orphan.take() {
                 queue.errand_is_out = false;
                 in_flight.push(orphan);
@@ -250,9 +250,23 @@ impl Pump {
         }
     }
 
+    /// Lets runnable callers queue. The executor runs a woken task next, so each would otherwise travel alone.
+    async fn gather(&self) {
+        let pump = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        {
+            let mut queue = self.0.queue.lock();
+            if queue.callers >= ENOUGH_CALLERS {
+                return;
+            }
+            (queue.pump, queue.pump_is_gathering) = (Some(pump), true);
+        }
+        tokio::task::yield_now().await;
+    }
+
     /// Drives the round trips until there is room and work for another. False once the lane is done.
-    fn poll_work(&self, in_flight: &mut FuturesUnordered<RoundTrip>, cx: &mut Context<'_>) -> Poll<bool> {
-        while let Poll::Ready(Some(())) = in_flight.poll_next_unpin(cx) {}
+    fn poll_work(&self, in_flight: &mut Vec<RoundTrip>, cx: &mut Context<'_>) -> Poll<bool> {
+        // Not `FuturesUnordered`, which yields, and so puts this task behind every caller that it has woken.
+        in_flight.retain_mut(|trip| trip.as_mut().poll(cx).is_pending());
         let mut queue = self.0.queue.lock();
         queue.pump_is_busy = !in_flight.is_empty();
         match (queue.is_empty() && queue.orphan.is_none(), in_flight.len()) {

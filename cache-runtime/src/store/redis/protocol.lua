@@ -4,6 +4,8 @@
 
 local call, sub, pack, unpack = redis.call, string.sub, struct.pack, struct.unpack
 local MAGIC, LOCK, LOCK_LEN = '\202\196\1', '<c3BBc16c8d', 37
+-- A value section starts with its id: a checksum of 8 bytes, then its epoch.
+local ID_LEN, HEAD_END = 24, '60'
 local NO_EPOCH, NOBODY = string.rep('\0', 16), string.rep('\0', 8)
 local REFRESH, RELOAD, EXCLUSIVE = 1, 2, 3
 local ABANDONED, FAILED, UNSTORED, UNLOCKED = 0, 1, 2, 3
@@ -19,13 +21,11 @@ local key, mode, token, span, key_life, data
 local head, waited, failures, epoch, owner, deadline, value
 
 local function read()
-  head = redis.pcall('GETRANGE', key, '0', '60')
-  if type(head) == 'string' and #head >= LOCK_LEN and sub(head, 1, 3) == MAGIC then
-    local _
-    _, waited, failures, epoch, owner, deadline = unpack(LOCK, head)
-    -- No checksum covers this section. As in entry.rs, an epoch with no nonce is none.
-    if sub(epoch, 9) == NOBODY then epoch = NO_EPOCH end
-    value = sub(head, LOCK_LEN + 1)
+  local magic
+  head = redis.pcall('GETRANGE', key, '0', HEAD_END)
+  if #head >= LOCK_LEN then magic, waited, failures, epoch, owner, deadline = unpack(LOCK, head) end
+  if magic == MAGIC then
+    value = #head > LOCK_LEN and sub(head, LOCK_LEN + 1) or ''
   else -- Missing, or foreign data that the next write replaces.
     head, waited, failures, epoch, owner, deadline, value = nil, 0, 0, NO_EPOCH, NOBODY, 0, ''
   end
@@ -86,7 +86,8 @@ local function claim()
     end
     return lock_section()
   end
-  if epoch == NO_EPOCH or (mode == EXCLUSIVE and owner ~= token) then open_epoch() end
+  -- As in entry.rs, an epoch with no nonce is none, whatever damage its time has taken.
+  if sub(epoch, 9) == NOBODY or (mode == EXCLUSIVE and owner ~= token) then open_epoch() end
   owner, deadline = token, now + span
   return write()
 end
@@ -117,7 +118,7 @@ end
 
 local function store()
   read()
-  if epoch == NO_EPOCH or epoch ~= sub(data, LOCK_LEN + 9, LOCK_LEN + 24) then
+  if epoch == NO_EPOCH or epoch ~= sub(data, LOCK_LEN + 9, LOCK_LEN + ID_LEN) then
     mode = ABANDONED
     release()
     return 'r'
@@ -134,7 +135,7 @@ end
 
 local function tag()
   read()
-  if epoch == NO_EPOCH and #value < 24 then return open() end
+  if epoch == NO_EPOCH and #value < ID_LEN then return open() end
   extend()
   return head
 end
