@@ -103,6 +103,7 @@ pub async fn small_beside_large(bench: &Bench) {
         let large = tokio::spawn(large.call_each(std::iter::repeat(1 << 60)));
         let (rate, tail) = small.round(Keys::Warm(32), 1, bench.length * 3).await;
         large.abort();
+        assert!(large.await.is_err_and(|error| error.is_cancelled()));
         println!("| {} | {rate:.0} | {tail:.1?} |", small.name);
     }
 }

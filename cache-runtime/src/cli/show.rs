@@ -20,7 +20,7 @@ pub(super) struct Entry {
 #[derive(Serialize)]
 struct Value {
     content: &'static str,
-    codec: Option<&'static str>,
+    codec: Option<String>,
     shape: Option<String>,
     version: u32,
     bytes: Size,
@@ -97,7 +97,7 @@ impl Report for Entry {
         let mut rows = vec![row!["state", self.state]];
         if let Some(value) = &self.value {
             rows.push(row!["content", value.content]);
-            rows.extend(value.codec.map(|codec| row!["codec", codec]));
+            rows.extend(value.codec.as_ref().map(|codec| row!["codec", codec]));
             rows.extend(value.shape.as_ref().map(|shape| row!["shape", shape]));
             rows.extend([
                 row!["version", value.version],

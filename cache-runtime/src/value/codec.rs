@@ -35,8 +35,10 @@ pub(super) const BINCODE: u16 = 1;
 pub(super) const MESSAGE_PACK: u16 = 2;
 #[cfg(any(feature = "json", test))]
 pub(super) const JSON: u16 = 3;
-/// Lower ids are kept for built-in codecs, and the top bit is reserved.
-const CUSTOM_IDS: std::ops::Range<u16> = 16..1 << 15;
+/// Added to the id where the payload is compressed.
+pub(super) const COMPRESSED: u16 = 1 << 15;
+/// Lower ids are kept for built-in codecs.
+const CUSTOM_IDS: std::ops::Range<u16> = 16..COMPRESSED;
 
 /// The number that an entry records for `C`.
 #[inline]
@@ -47,14 +49,15 @@ pub(super) fn id<C: Codec>() -> u16 {
 
 /// A label for an entry's codec, also for one that is not compiled in.
 #[cfg(any(test, feature = "cli"))]
-pub(crate) fn codec_name(codec: u16) -> &'static str {
-    match codec {
+pub(crate) fn codec_name(codec: u16) -> String {
+    let name = match codec & !COMPRESSED {
         BINCODE => "bincode",
         MESSAGE_PACK => "messagepack",
         JSON => "json",
-        _ if CUSTOM_IDS.contains(&codec) => "custom",
+        id if CUSTOM_IDS.contains(&id) => "custom",
         _ => "unknown",
-    }
+    };
+    if codec & COMPRESSED == 0 { name.to_owned() } else { format!("{name}+lz4") }
 }
 
 const TRAILING_BYTES: &str = "bytes follow the value";

@@ -97,6 +97,8 @@ impl<T: Serialize + DeserializeOwned> Original<'_, T> {
         let copy = copy.inspect_err(|_| out.truncate(start))?;
         let encoding = Encoding { codec: codec::id::<C>(), shape: self.survey.shape };
         Pairing::of::<T>(encoding).remember();
+        #[cfg(feature = "lz4")]
+        let encoding = super::compression::compress(encoding, out, start);
         Ok(Encoded::Value { encoding, copy })
     }
 

@@ -1,6 +1,8 @@
 //! Turns values into payloads and back, without ever giving a reader a different value.
 
 mod codec;
+#[cfg(feature = "lz4")]
+mod compression;
 mod decode;
 mod encode;
 mod footprint;
@@ -28,7 +30,6 @@ pub(crate) use encode::{EncodeError, Encoded};
 /// How a payload was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Encoding {
-    /// Never has its top bit set.
     pub codec: u16,
     pub shape: u64,
 }
@@ -78,6 +79,11 @@ impl<T> Format<T> {
 
     /// Reads a payload whose checksum the caller has verified.
     pub(crate) fn decode(&self, encoding: Encoding, payload: &[u8]) -> Result<T, DecodeError> {
+        #[cfg(feature = "lz4")]
+        if encoding.codec & codec::COMPRESSED != 0 {
+            let (encoding, payload) = compression::expand(encoding, payload)?;
+            return (self.decode)(encoding, &payload);
+        }
         (self.decode)(encoding, payload)
     }
 

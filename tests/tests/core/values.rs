@@ -144,6 +144,16 @@ async fn a_value_over_the_limit_is_returned_and_not_stored() {
 }
 
 #[tokio::test]
+async fn a_large_value_is_stored_compressed() {
+    let redis = Redis::start();
+    let _fleet = Fleet::on(&redis).await;
+    for outcome in [Outcome::Loaded, Outcome::Hit] {
+        assert!(with_outcome(text(1_000_000)).await == ("x".repeat(1_000_000), outcome));
+    }
+    assert!(redis.query::<usize>(("STRLEN", "cache:texts:1000000")) < 10_000);
+}
+
+#[tokio::test]
 async fn a_pinned_codec_writes_the_entry_and_any_reader_can_use_it() {
     #[distributed_cacheable(cache = "texts", key = "3", codec = Json)]
     async fn json() -> String {

@@ -93,10 +93,18 @@ fn deep_nesting_is_refused_on_both_sides() {
 #[test]
 fn an_unknown_codec_is_a_mismatch() {
     let Entry { encoding, payload } = Entry::of(&1_u8);
-    for codec in [0, 15, encoding.codec | 1 << 15] {
+    for codec in [0, 15] {
         let entry = Entry { encoding: Encoding { codec, ..encoding }, payload: payload.clone() };
-        assert_eq!((entry.codec(), entry.read::<u8>()), ("unknown", Err(DecodeError::Mismatch)));
+        assert_eq!((&*entry.codec(), entry.read::<u8>()), ("unknown", Err(DecodeError::Mismatch)));
     }
+}
+
+#[cfg(not(feature = "lz4"))]
+#[test]
+fn a_compressed_entry_is_a_mismatch_without_the_feature() {
+    let mut entry = Entry::of(&1_u8);
+    entry.encoding.codec |= codec::COMPRESSED;
+    assert_eq!(entry.read::<u8>(), Err(DecodeError::Mismatch));
 }
 
 #[test]

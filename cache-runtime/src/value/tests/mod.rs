@@ -3,6 +3,8 @@ macro_rules! values {
     ($($item:item)*) => { $(#[derive(Debug, PartialEq, Serialize, Deserialize)] $item)* };
 }
 
+#[cfg(feature = "lz4")]
+mod compression;
 mod limits;
 mod round_trips;
 mod shapes;
@@ -57,7 +59,7 @@ impl Entry {
         Format::automatic().decode(self.encoding, &self.payload)
     }
 
-    fn codec(&self) -> &'static str {
+    fn codec(&self) -> String {
         codec_name(self.encoding.codec)
     }
 }

@@ -193,7 +193,7 @@ impl Codec for Reversed {
 #[test]
 fn a_custom_codec_is_read_only_by_those_who_pin_it() {
     let entry = Entry::written_by(Format::pinned::<Reversed>(), &Some(vec![1, 2]));
-    assert_eq!((entry.codec(), entry.encoding.codec, &*entry.payload), ("custom", 25072, &b"]2,1["[..]));
+    assert_eq!((&*entry.codec(), entry.encoding.codec, &*entry.payload), ("custom", 25072, &b"]2,1["[..]));
     assert_eq!(entry.read::<Vec<i32>>(), Err(DecodeError::Mismatch));
 
     let outcome = unstored(Format::pinned::<Reversed>(), &BTreeMap::from([((1, 2), 3)]), NO_LIMIT);
