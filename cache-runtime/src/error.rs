@@ -32,7 +32,10 @@ pub enum CacheError {
     },
 
     /// Two loads that this call waited for failed, with errors that could not be passed on.
-    #[error("{subject}: two loads by other callers failed in a row")]
+    #[error(
+        "{subject}: two loads by other callers failed in a row, and their errors could not be shared \
+         (an error must be `Clone` for that, or be named in `not_found`)"
+    )]
     #[non_exhaustive]
     LoadFailed {
         #[doc(hidden)]

@@ -72,7 +72,7 @@ groups:
         for: 1h
         labels: { severity: warning }
         annotations:
-          summary: "Two types, two versions or another program share the keys of {{ $labels.cache }}."
+          summary: "Two types, versions or sets of tags, or another program, share the keys of {{ $labels.cache }}."
 
       - alert: CacheHitRatioLow
         expr: |

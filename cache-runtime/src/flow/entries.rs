@@ -76,7 +76,16 @@ impl Call<'_> {
             self.cache.observer.report(Event::DamagedEntry, &"a wrong checksum, or an unknown format");
             None
         });
-        let (header, payload) = value.filter(|(header, _)| Some(header.stamp) == reading.stamp)?;
+        let (header, payload) = value?;
+        if Some(header.stamp) != reading.stamp {
+            // Between two sets of tags, a disagreement looks like an eviction.
+            if (header.stamp == Stamp::default()) != target.tags.is_empty() {
+                self.cache
+                    .observer
+                    .report(Event::ShapeMismatch, &"only one of its writer and its reader has tags");
+            }
+            return None;
+        }
         if header.version != self.policy().version {
             self.cache.observer.count(Event::ShapeMismatch);
             return None;

@@ -31,7 +31,7 @@ events! {
     WaitTimeout, "cache_wait_timeouts_total", "A caller gave up waiting for another's load";
     LeaseLost, "cache_leases_lost_total", "A loader lost its lock while the body ran";
     UnlockedLoad, "cache_unlocked_loads_total", "A body ran without the lock";
-    ShapeMismatch, "cache_shape_mismatches_total", "An entry held another type or version";
+    ShapeMismatch, "cache_shape_mismatches_total", "An entry was written with another type, version or tags";
     DamagedEntry, "cache_damaged_entries_total", "An entry was damaged or held foreign data";
     Refresh, "cache_refreshes_total", "A refresh of a stored value started";
     RefreshFailed, "cache_refresh_failures_total", "A refresh failed";

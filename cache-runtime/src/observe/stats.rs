@@ -32,7 +32,7 @@ pub struct CacheStats {
     pub leases_lost: u64,
     /// Bodies that ran without the lock.
     pub unlocked_loads: u64,
-    /// Entries that held another type or version.
+    /// Entries of another type or version, or whose writer or reader alone had tags.
     pub shape_mismatches: u64,
     /// Entries that were damaged or held foreign data.
     pub damaged_entries: u64,

@@ -44,6 +44,12 @@ impl Breaker {
             was_logged: false,
         }
     }
+
+    /// Returns whether it was open.
+    fn set(&mut self, open: bool) -> bool {
+        self.metric.set(u8::from(open));
+        std::mem::replace(&mut self.open, open)
+    }
 }
 
 impl Default for StoreObserver {
@@ -86,23 +92,35 @@ impl StoreObserver {
             .report(|suppressed| tracing::warn!(node, %cause, suppressed, "A request to Redis failed"));
     }
 
-    /// Sets a node's breaker state, and logs a change. A new node counts as closed.
-    pub(crate) fn breaker(&self, node: &str, open: bool) {
-        let mut breakers = self.breakers.lock();
-        let breaker = breakers.entry(node.to_owned()).or_insert_with(|| Breaker::new(node));
-        breaker.metric.set(u8::from(open));
+    pub(crate) fn breaker_opened(&self, node: &str) {
         let mut suppressed = None;
-        if !std::mem::replace(&mut breaker.open, open) && open {
-            breaker.trips.report(|count| suppressed = Some(count));
-            breaker.was_logged = suppressed.is_some();
-        }
-        let has_recovered = !open && std::mem::take(&mut breaker.was_logged);
-        drop(breakers);
+        self.with_breaker(node, |breaker| {
+            if !breaker.set(true) {
+                breaker.trips.report(|count| suppressed = Some(count));
+                breaker.was_logged = suppressed.is_some();
+            }
+        });
         if let Some(suppressed) = suppressed {
             tracing::warn!(node, suppressed, "Redis is unreachable, so the circuit breaker opened");
-        } else if has_recovered {
+        }
+    }
+
+    pub(crate) fn breaker_closed(&self, node: &str) {
+        if self.reset_breaker(node) {
             tracing::info!(node, "Redis is back, so the circuit breaker closed");
         }
+    }
+
+    /// For a node that is new or gone, which is no recovery. Returns whether an outage of it was logged.
+    pub(crate) fn reset_breaker(&self, node: &str) -> bool {
+        self.with_breaker(node, |breaker| {
+            breaker.set(false);
+            std::mem::take(&mut breaker.was_logged)
+        })
+    }
+
+    fn with_breaker<R>(&self, node: &str, change: impl FnOnce(&mut Breaker) -> R) -> R {
+        change(self.breakers.lock().entry(node.to_owned()).or_insert_with(|| Breaker::new(node)))
     }
 
     pub(crate) fn queued_evictions(&self, count: usize) {

@@ -127,7 +127,7 @@ fn metrics_are_exported_with_descriptions_and_without_keys() {
         cache.load_time(Duration::from_secs(2));
         cache.value_size(b"secret", 10);
         store.latency(Duration::from_millis(250));
-        store.breaker("redis:6379", true);
+        store.breaker_opened("redis:6379");
         store.queued_evictions(3);
 
         let stats = store.stats();

@@ -30,8 +30,8 @@ pub fn needs_result<R: IsResult>(_: &Probe<R>) {}
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be made from a `CacheError`",
-    label = "a caller that waits too long fails with a `CacheError`",
-    note = "implement `From<cache_runtime::CacheError>` for it, or add `map_err = …`",
+    label = "a caller that gives up waiting fails with a `CacheError`",
+    note = "implement `From<cache_runtime::CacheError>` for it if it is your own type, or add `map_err = |error| …`",
     note = "a cached function can instead run its body then, with `on_wait_timeout = load`"
 )]
 pub trait FromCacheError: From<CacheError> {}

@@ -168,6 +168,22 @@ async fn a_pinned_codec_writes_the_entry_and_any_reader_can_use_it() {
 }
 
 #[tokio::test]
+async fn tags_on_only_one_of_two_functions_are_a_counted_mismatch_and_an_evicted_tag_is_not() {
+    #[distributed_cacheable(cache = "texts", key = "3", tags = ["short"])]
+    async fn tagged() -> String {
+        "xxx".into()
+    }
+
+    let runtime = cache_runtime::CacheRuntime::in_memory();
+    let (_default, texts) = (runtime.install_for_thread(), runtime.cache("texts"));
+    tagged().await;
+    runtime.evict_tag(cache_key!("short")).await.unwrap();
+    assert_eq!((with_outcome(tagged()).await.1, texts.stats().shape_mismatches), (Outcome::Loaded, 0));
+    assert_eq!((with_outcome(text(3)).await.1, texts.stats().shape_mismatches), (Outcome::Loaded, 1));
+    assert_eq!((with_outcome(tagged()).await.1, texts.stats().shape_mismatches), (Outcome::Loaded, 2));
+}
+
+#[tokio::test]
 async fn every_version_has_the_same_key_and_only_its_own_value() {
     #[distributed_cacheable(cache = "rows", key = "{id}", version = 2)]
     async fn next_version(id: u64) -> u64 {

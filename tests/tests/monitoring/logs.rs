@@ -99,6 +99,19 @@ async fn an_outage_shows_on_a_gauge_that_was_there_before_and_logs_its_start_and
 }
 
 #[tokio::test]
+async fn a_runtime_that_ends_in_an_outage_does_not_log_a_recovery() {
+    let (log, mut watch) = (Log::capture(), Watch::start().await);
+    let node = format!("127.0.0.1:{}", watch.proxy.port());
+    watch.begin_outage();
+    load(&watch.runtime.cache("books"), 1).await.unwrap();
+    watch.until_positive("cache_redis_breaker_open").await;
+    watch.runtime = cache_runtime::CacheRuntime::disabled();
+    let gauge = || watch.sum("cache_redis_breaker_open", &[("node", &node)]);
+    testkit::eventually("the end of the runtime", async || gauge() == Some(0.0)).await;
+    assert_eq!((log.count(&[&node, "breaker opened"]), log.count(&[&node, "breaker closed"])), (1, 0));
+}
+
+#[tokio::test]
 async fn a_flapping_link_does_not_flood_the_log() {
     let (log, watch) = (Log::capture(), Watch::start().await);
     let cache = watch.runtime.cache("books");

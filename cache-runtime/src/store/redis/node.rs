@@ -100,7 +100,7 @@ impl Node {
             role,
             common,
         });
-        node.common.observer.breaker(&node.name, false);
+        node.common.observer.reset_breaker(&node.name);
         node.common.background.spawn(Self::watch(Arc::downgrade(&node), node.breaker.subscribe()));
         node
     }
@@ -194,7 +194,7 @@ impl Node {
         }
         let cause = StoreError::new(format_args!("{}: {error}", self.name));
         if self.breaker.send_replace(Some(cause.clone())).is_none() {
-            observer.breaker(&self.name, true);
+            observer.breaker_opened(&self.name);
             topology_in_doubt.notify_one();
             if self.role == Role::Primary {
                 self.common.tell(Notice::Disrupted);
@@ -229,7 +229,7 @@ impl Node {
         let result = node.control.send(&commands, 1).await;
         match result.and_then(|mut replies| Ok(node.clock.observe_reply(replies.swap_remove(0), sent)?)) {
             Ok(()) if recovering => {
-                node.common.observer.breaker(&node.name, false);
+                node.common.observer.breaker_closed(&node.name);
                 node.breaker.send_replace(None);
             }
             Ok(()) => {}
@@ -243,7 +243,7 @@ impl Drop for Node {
     fn drop(&mut self) {
         // A server that left the topology is no longer an outage.
         if !self.is_reachable() {
-            self.common.observer.breaker(&self.name, false);
+            self.common.observer.reset_breaker(&self.name);
         }
     }
 }
