@@ -41,8 +41,8 @@ pub(crate) enum Landed {
     /// The claim found this value, at this time.
     Found(Stored, StoreTime),
     Loaded(Stored),
-    /// With the error, if it can be cloned.
-    Failed(Option<Arc<Erased>>),
+    /// With the epoch, if the round had the lock, and the error, if it can be cloned.
+    Failed(Option<Epoch>, Option<Arc<Erased>>),
     /// There is nothing that others could use. With the epoch, if the round was another process's.
     Nothing(Option<Epoch>),
 }

@@ -35,13 +35,11 @@ impl Miss {
     pub(super) async fn claim(&mut self, call: &Call<'_>) -> Option<Load> {
         self.take_seats(call);
         if self.searches.iter().all(|search| matches!(search.stance, Stance::Following | Stance::Closed)) {
-            self.permits = Default::default();
             return None;
         }
         let mut round = self.open_round(call);
         let chosen = self.ask(call, &mut round).await;
         if chosen.is_empty() {
-            self.permits = Default::default();
             return None;
         }
         // A nested call counts as its parent's load, which has a permit or a lock that others wait on.
@@ -216,14 +214,15 @@ impl Search {
     fn stand_by(&mut self, lock: &LockState, reading: &Reading<'_>, as_of: Tick) -> Verdict {
         let failed = lock.failures > 0;
         let last_round = |epoch| {
-            let result = if failed { Landed::Failed(None) } else { Landed::Nothing(Some(epoch)) };
+            let result =
+                if failed { Landed::Failed(Some(epoch), None) } else { Landed::Nothing(Some(epoch)) };
             self.landing(as_of, None, result)
         };
         if let Stance::Leading(lead) = &self.stance
             && self.intent != Intent::Exclusive
             && let Some(ended) = lead.watch(lock.epoch, last_round)
         {
-            if failed { self.hear_failure(None) } else { self.count_barren_round(Some(ended)) }
+            if failed { self.hear_failure(Some(ended), None) } else { self.count_barren_round(Some(ended)) }
         }
         if self.is_out_of_rounds() && self.offer.is_none() {
             // It keeps the lead, so that this process's other callers share the load.

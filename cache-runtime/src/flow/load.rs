@@ -221,8 +221,8 @@ impl Load {
         drop(self.round.locks.take());
         self.permits = Permits::default();
         let parts = std::mem::take(&mut self.parts);
-        let land = |(mut search, grant): (Search, _)| {
-            self.land(&mut search, grant, || Landed::Failed(error.clone()));
+        let land = |(mut search, grant): (Search, Option<Grant>)| {
+            self.land(&mut search, grant, || Landed::Failed(grant.map(|grant| grant.epoch), error.clone()));
             search
         };
         parts.into_iter().map(land).collect()

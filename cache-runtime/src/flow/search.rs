@@ -172,22 +172,27 @@ impl Search {
         self.rejected = value;
     }
 
-    /// Another process's round can show twice: by its unusable value, and by the next round's lock.
+    /// A round can show twice: by its unusable value or its failure here, and by the next round's lock.
+    fn is_new_round(&mut self, epoch: Option<Epoch>) -> bool {
+        std::mem::replace(&mut self.last_barren, epoch) != epoch || epoch.is_none()
+    }
+
     pub(super) fn count_barren_round(&mut self, epoch: Option<Epoch>) {
-        if epoch.is_none() || epoch != self.last_barren {
+        if self.is_new_round(epoch) {
             self.barren_rounds = self.barren_rounds.saturating_add(1);
         }
-        self.last_barren = epoch;
     }
 
     /// A load that this caller waited for has failed.
-    pub(super) fn hear_failure(&mut self, error: Option<Arc<Erased>>) {
-        self.offer =
-            Some(self.fallback().map_or(Offer::Failure(error), |old| Offer::Value(old, Outcome::Stale)));
+    pub(super) fn hear_failure(&mut self, epoch: Option<Epoch>, error: Option<Arc<Erased>>) {
+        if self.is_new_round(epoch) {
+            self.offer =
+                Some(self.fallback().map_or(Offer::Failure(error), |old| Offer::Value(old, Outcome::Stale)));
+        }
     }
 
     pub(super) fn count_failure(&mut self, call: &Call<'_>) {
-        self.count_barren_round(None);
+        self.barren_rounds = self.barren_rounds.saturating_add(1);
         self.failed_rounds = self.failed_rounds.saturating_add(1);
         if self.failed_rounds >= MAX_ROUNDS {
             self.give_up(call, CacheError::LoadFailed { subject: self.subject() });

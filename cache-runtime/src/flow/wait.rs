@@ -6,7 +6,7 @@ use futures_util::{FutureExt, StreamExt};
 use super::call::Call;
 use super::miss::{Miss, Waited};
 use super::search::{Offer, Search, Stance};
-use crate::engine::{Landed, Landing, Needs, Turn};
+use crate::engine::{Landed, Landing, Needs, Permits, Turn};
 use crate::error::CacheError;
 use crate::observe::{Event, Outcome};
 use crate::store::Intent;
@@ -17,6 +17,8 @@ impl Miss {
         if !self.searches.iter().all(Search::is_following) {
             return;
         }
+        // Whoever it waits for may need them.
+        self.permits = Permits::default();
         let mut turns = FuturesUnordered::new();
         for (position, search) in self.searches.iter().enumerate() {
             let Some(turn) = call.engine.flights.follow(&search.target.address, self.parent.is_some()) else {
@@ -50,7 +52,8 @@ impl Miss {
             return;
         }
         self.sweep();
-        if !self.is_open() || Waited::within(&mut self.waited, call, self.permits.meet(needs)).await.is_some()
+        if self.searches.iter().all(Search::is_following)
+            || Waited::within(&mut self.waited, call, self.permits.meet(needs)).await.is_some()
         {
             return;
         }
@@ -94,7 +97,7 @@ impl Search {
                 (stored, outcome.filter(|_| landing.tags == self.target.tags))
             }
             Landed::Loaded(stored) => (stored, Some(Outcome::Waited)),
-            Landed::Failed(error) => return self.hear_failure(error.clone()),
+            Landed::Failed(epoch, error) => return self.hear_failure(*epoch, error.clone()),
             Landed::Nothing(epoch) => return self.count_barren_round(*epoch),
         };
         match outcome.filter(|_| stored.header.version == policy.version) {

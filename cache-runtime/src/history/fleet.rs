@@ -66,7 +66,8 @@ impl Fleet {
             }
             processes.push(process);
         }
-        timeout(PATIENT, tasks.join_all()).await.expect("a caller hangs");
+        let is_done = timeout(PATIENT, tasks.join_all()).await.is_ok();
+        assert!(is_done, "a caller hangs: {scenario:#?}\n{}", fleet.history.lock());
 
         // Whatever the writers have left in either tier comes to light here.
         for process in &processes {

@@ -11,7 +11,6 @@ mod scenario;
 mod wire;
 
 use std::cell::Cell;
-use std::ops::Range;
 
 use self::fleet::Fleet;
 use self::record::History;
@@ -19,6 +18,8 @@ use self::rules::Violation;
 use self::scenario::Scenario;
 
 const DEFAULT_SEEDS: u64 = 300;
+/// Rare interleavings: a failure that a caller hears of twice, and locks given back for lack of a permit.
+const RARE_SEEDS: [u64; 4] = [30127, 33228, 4348, 55659];
 /// How many seeds a planted flaw may survive.
 const SEEDS_TO_CATCH_A_FLAW: u64 = 2000;
 
@@ -57,20 +58,20 @@ fn play(seed: u64) -> (Scenario, History) {
     (scenario, executor.unwrap().block_on(Fleet::play(scenario)))
 }
 
-fn seeds() -> Range<u64> {
+fn seeds() -> Vec<u64> {
     let number = |name| {
         let text = std::env::var(name).ok()?;
         Some(text.parse::<u64>().unwrap_or_else(|_| panic!("{name} must be a number, not {text:?}")))
     };
     match number("HISTORY_SEED") {
-        Some(seed) => seed..seed + 1,
-        None => 0..number("HISTORY_SEEDS").unwrap_or(DEFAULT_SEEDS),
+        Some(seed) => vec![seed],
+        None => RARE_SEEDS.into_iter().chain(0..number("HISTORY_SEEDS").unwrap_or(DEFAULT_SEEDS)).collect(),
     }
 }
 
 #[test]
 fn every_history_keeps_the_guarantees() {
-    let is_replay = seeds().count() == 1;
+    let is_replay = seeds().len() == 1;
     let keeps_them = |seed| {
         let (scenario, history) = play(seed);
         if is_replay {
@@ -80,7 +81,7 @@ fn every_history_keeps_the_guarantees() {
         violations.first().inspect(|violation| println!("seed {seed}: {violation:?}")).is_none()
     };
     let fails = |&seed: &u64| !std::panic::catch_unwind(|| keeps_them(seed)).unwrap_or(false);
-    let failed: Vec<_> = seeds().filter(fails).take(10).collect();
+    let failed: Vec<_> = seeds().into_iter().filter(fails).take(10).collect();
     assert!(failed.is_empty(), "replay these with HISTORY_SEED: {failed:?}");
 }
 

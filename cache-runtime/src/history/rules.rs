@@ -105,5 +105,12 @@ fn is_needless(scenario: &Scenario, history: &History, first: &Load, second: &Lo
     // A caller stops waiting after two rounds that gave it nothing. It may hear of one a lease late.
     let was_heard_of = |ended: Moment| ended.time + scenario.policy.lease + in_transit >= since;
     let is_out_of_rounds = between().filter(|load| load.ended.is_none_or(was_heard_of)).count() >= 2;
-    is_covered && !was_written && !is_out_of_rounds
+    // A store can arrive after its call's cancellation, and so win against the load that took over.
+    let was_overtaken = between().any(|load| {
+        let is_storing = |ended: Moment| ended < first.began && ended.time + in_transit >= first.began.time;
+        history.calls[load.call].answer.is_none()
+            && load.row.is_storable
+            && load.ended.is_some_and(is_storing)
+    });
+    is_covered && !was_written && !is_out_of_rounds && !was_overtaken
 }

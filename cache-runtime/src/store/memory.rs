@@ -127,7 +127,8 @@ impl Step<'_> {
         let status = self.slot.status(ending == Ending::Unstored && !self.slot.stored.is_empty());
         let LockState { waited, failures, epoch, .. } = self.slot.lock;
         self.slot.lock = match ending {
-            Ending::Abandoned | Ending::Unlocked => LockState { failures, epoch, ..LockState::default() },
+            Ending::Abandoned => LockState { waited, failures, epoch, ..LockState::default() },
+            Ending::Unlocked => LockState { failures, epoch, ..LockState::default() },
             Ending::Failed { back_off } => LockState {
                 failures: failures.saturating_add(1),
                 deadline: self.now.plus(back_off),

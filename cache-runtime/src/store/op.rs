@@ -64,7 +64,8 @@ pub(crate) enum Intent {
 /// How a lock's holder ended without storing a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
-    /// It was cancelled. The epoch stays open for whoever takes over.
+    /// It was cancelled, or had no permit. Once someone has waited, the epoch stays open through any
+    /// number of these, or the waiter would count each as a load.
     Abandoned,
     /// Its body failed. Any old value stays, and refreshes pause.
     Failed { back_off: Duration },

@@ -1,9 +1,13 @@
 //! Mass expiry and cold starts.
 
-use cache_runtime::{CacheRuntime, Outcome, Warmer, distributed_cacheable, with_outcome};
+use std::collections::HashMap;
+
+use cache_runtime::{
+    CacheRuntime, Outcome, Warmer, distributed_cacheable, distributed_cacheable_batch, with_outcome,
+};
 use cache_tests::connect;
 use testkit::{Redis, eventually};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use crate::db::{Answer, Db, Error};
 use crate::{in_memory, ms, secs};
@@ -43,6 +47,39 @@ async fn a_caller_queued_for_a_permit_obeys_wait() {
     let answers = db.burst(10, |db, id| async move { db.few(id).await }).await;
     assert_eq!(answers.iter().filter(|answer| **answer == Err(Error::WaitTimeout)).count(), 6);
     assert_eq!(db.queries(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_does_not_sit_on_the_permit_that_the_load_it_waits_for_needs() {
+    #[distributed_cacheable_batch(
+        cache = "narrow", key = "{id}", each(id in ids), skip(db),
+        max_concurrent_loads = 1, ttl = 1m, stale_while_revalidate = 1h,
+    )]
+    async fn rows(db: Db, ids: Vec<u32>) -> Result<HashMap<u32, usize>, Error> {
+        let row = db.query().await?;
+        Ok(ids.into_iter().map(|id| (id, row)).collect())
+    }
+
+    let (_guard, db, [stale, slow, wanted]) = (in_memory(), Db::default(), [1, 2, 3]);
+    let start = async |ids| {
+        let call = tokio::spawn(rows(db.clone(), ids));
+        sleep(ms(1)).await;
+        call
+    };
+    rows(db.clone(), vec![stale]).await.unwrap();
+    sleep(secs(120)).await;
+    let stall = db.stall().await;
+    let holder = start(vec![slow]).await;
+    let cancelled = start(vec![wanted]).await;
+    let batch = start(vec![stale, wanted]).await;
+    let successor = start(vec![wanted]).await;
+    cancelled.abort();
+    sleep(ms(1)).await;
+    drop(stall);
+    for call in [holder, batch, successor] {
+        call.await.unwrap().unwrap();
+    }
+    assert_eq!(db.queries(), 3);
 }
 
 #[tokio::test(start_paused = true)]

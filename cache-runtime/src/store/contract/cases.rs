@@ -19,6 +19,7 @@ pub(super) async fn check(subject: &Subject) {
     a_claim_returns_any_value_but_the_rejected_one(subject).await;
     a_refresh_does_not_wait(subject).await;
     only_the_owner_renews_or_releases(subject).await;
+    an_epoch_that_was_waited_for_outlasts_every_abandoned_claim(subject).await;
     a_lease_lapses_by_itself(subject).await;
     after_a_takeover_the_first_to_finish_wins(subject).await;
     a_release_leaves_nothing_that_nobody_needs(subject).await;
@@ -106,6 +107,16 @@ async fn only_the_owner_renews_or_releases(subject: &Subject) {
     assert!(missing.read().await.is_empty());
     assert_eq!(key.status(ANN, Action::Renew { lease: 2 * LONG }).await, Done);
     assert!(key.lock().await.deadline >= before.deadline.plus(LONG));
+}
+
+async fn an_epoch_that_was_waited_for_outlasts_every_abandoned_claim(subject: &Subject) {
+    let key = subject.key();
+    let epoch = key.take(ANN, Load).await;
+    key.wait(BOB).await;
+    for _ in 0..3 {
+        assert_eq!(key.release(ANN, Ending::Abandoned).await, Woke);
+        assert_eq!(key.take(ANN, Load).await, epoch);
+    }
 }
 
 async fn a_lease_lapses_by_itself(subject: &Subject) {
@@ -205,7 +216,7 @@ async fn a_put_voids_the_load_in_flight_whose_store_then_unlocks(subject: &Subje
     key.wait(BOB).await;
     let put = key.open(BOB).await;
     assert_eq!(key.store(ANN, load, b"stale").await, Refused);
-    assert_eq!(key.lock().await, LockState { epoch: Some(put), ..LockState::default() });
+    assert_eq!(key.lock().await, LockState { waited: true, epoch: Some(put), ..LockState::default() });
     assert_eq!(key.status(BOB, key.storing(put, b"new", true)).await, Changed);
     assert_eq!(key.notices().await, [Woke, Changed]);
 }

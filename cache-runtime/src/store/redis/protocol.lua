@@ -108,7 +108,8 @@ local function release()
   if value == '' and waited == 0 and mode ~= UNLOCKED then
     call('DEL', key)
   else
-    waited, owner, deadline = 0, NOBODY, 0
+    owner, deadline = NOBODY, 0
+    if mode ~= ABANDONED then waited = 0 end
     if mode == FAILED then failures, deadline = math.min(failures + 1, 255), now + span end
     if mode == FAILED or mode == UNSTORED then epoch = NO_EPOCH end
     write()
