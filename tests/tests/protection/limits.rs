@@ -61,22 +61,18 @@ async fn a_batch_does_not_sit_on_the_permit_that_the_load_it_waits_for_needs() {
     }
 
     let (_guard, db, [stale, slow, wanted]) = (in_memory(), Db::default(), [1, 2, 3]);
-    let start = async |ids| {
-        let call = tokio::spawn(rows(db.clone(), ids));
-        sleep(ms(1)).await;
-        call
-    };
     rows(db.clone(), vec![stale]).await.unwrap();
     sleep(secs(120)).await;
-    let stall = db.stall().await;
-    let holder = start(vec![slow]).await;
-    let cancelled = start(vec![wanted]).await;
-    let batch = start(vec![stale, wanted]).await;
-    let successor = start(vec![wanted]).await;
-    cancelled.abort();
+    let (stall, mut calls) = (db.stall().await, Vec::new());
+    for ids in [vec![slow], vec![wanted], vec![stale, wanted], vec![wanted]] {
+        calls.push(tokio::spawn(rows(db.clone(), ids)));
+        sleep(ms(1)).await;
+    }
+    // The caller that takes over joins the queue behind the batch.
+    calls.remove(1).abort();
     sleep(ms(1)).await;
     drop(stall);
-    for call in [holder, batch, successor] {
+    for call in calls {
         call.await.unwrap().unwrap();
     }
     assert_eq!(db.queries(), 3);
