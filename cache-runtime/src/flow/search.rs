@@ -172,20 +172,21 @@ impl Search {
         self.rejected = value;
     }
 
-    /// A round can show twice: by its unusable value or its failure here, and by the next round's lock.
-    fn is_new_round(&mut self, epoch: Option<Epoch>) -> bool {
+    /// Returns whether the round is news. One can show twice: by its unusable value or its failure here,
+    /// and by the next round's lock.
+    fn note_round(&mut self, epoch: Option<Epoch>) -> bool {
         std::mem::replace(&mut self.last_barren, epoch) != epoch || epoch.is_none()
     }
 
     pub(super) fn count_barren_round(&mut self, epoch: Option<Epoch>) {
-        if self.is_new_round(epoch) {
+        if self.note_round(epoch) {
             self.barren_rounds = self.barren_rounds.saturating_add(1);
         }
     }
 
     /// A load that this caller waited for has failed.
     pub(super) fn hear_failure(&mut self, epoch: Option<Epoch>, error: Option<Arc<Erased>>) {
-        if self.is_new_round(epoch) {
+        if self.note_round(epoch) {
             self.offer =
                 Some(self.fallback().map_or(Offer::Failure(error), |old| Offer::Value(old, Outcome::Stale)));
         }

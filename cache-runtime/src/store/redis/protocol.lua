@@ -25,6 +25,8 @@ local function read()
   head = redis.pcall('GETRANGE', key, '0', HEAD_END)
   if #head >= LOCK_LEN then magic, waited, failures, epoch, owner, deadline = unpack(LOCK, head) end
   if magic == MAGIC then
+    -- No checksum covers this section. As in entry.rs, an epoch with no nonce is none.
+    if sub(epoch, 9) == NOBODY then epoch = NO_EPOCH end
     value = #head > LOCK_LEN and sub(head, LOCK_LEN + 1) or ''
   else -- Missing, or foreign data that the next write replaces.
     head, waited, failures, epoch, owner, deadline, value = nil, 0, 0, NO_EPOCH, NOBODY, 0, ''
@@ -86,8 +88,7 @@ local function claim()
     end
     return lock_section()
   end
-  -- As in entry.rs, an epoch with no nonce is none, whatever damage its time has taken.
-  if sub(epoch, 9) == NOBODY or (mode == EXCLUSIVE and owner ~= token) then open_epoch() end
+  if epoch == NO_EPOCH or (mode == EXCLUSIVE and owner ~= token) then open_epoch() end
   owner, deadline = token, now + span
   return write()
 end
