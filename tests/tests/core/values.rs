@@ -3,7 +3,7 @@
 use cache_runtime::{Outcome, cache_key, distributed_cacheable, with_outcome};
 use cache_tests::{Db, Error, Fleet, builder, on_both_stores};
 use serde::{Deserialize, Serialize, Serializer};
-use testkit::Redis;
+use testkit::{Redis, eventually};
 
 use crate::fixtures::*;
 
@@ -141,6 +141,29 @@ async fn a_value_over_the_limit_is_returned_and_not_stored() {
     assert_eq!(with_outcome(text(900)).await.1, Outcome::Hit);
     runtime.cache("texts").put(cache_key!("900"), &"y".repeat(2000)).await.unwrap();
     assert_eq!(redis.query::<u64>("DBSIZE"), 0, "a put that is too large evicts");
+}
+
+#[tokio::test]
+async fn a_large_value_on_its_way_holds_up_neither_small_calls_nor_renewals() {
+    // Too short to be compressed.
+    const LENGTH: usize = 50_000;
+    let (redis, db) = (Redis::start(), Db::default());
+    let (_fleet, proxy) = Fleet::with_proxy(&redis).await;
+    text(LENGTH).await;
+    let reply = proxy.hold_next_reply("x".repeat(100));
+    let large = tokio::spawn(with_outcome(text(LENGTH)));
+    reply.caught().await;
+
+    let loader = db.pause(timed_row(db, 1, Timing { lease: ms(1000), ..PATIENT })).await;
+    let deadline = || redis.query::<Vec<u8>>(("GETRANGE", "cache:rows:1", 29, 36));
+    let first = deadline();
+    eventually("a renewal", async || deadline() != first).await;
+    assert_eq!(loader.finish().await.unwrap(), 1);
+    assert_eq!(with_outcome(row(db, 1)).await, (1, Outcome::Hit));
+
+    assert!(!large.is_finished());
+    reply.release();
+    assert_eq!(large.await.unwrap().1, Outcome::Hit);
 }
 
 #[tokio::test]

@@ -195,3 +195,16 @@ pub(super) fn moved_to(info: &ConnectionInfo, new_host: &str, new_port: u16) -> 
     }
     info.clone().set_addr(addr)
 }
+
+#[cfg(not(any(feature = "cluster", feature = "sentinel", feature = "tls")))]
+#[test]
+fn a_url_that_needs_a_missing_feature_names_it() {
+    for (url, feature) in [
+        ("redis+cluster://127.0.0.1:1", "`cluster` feature"),
+        ("redis+sentinel://127.0.0.1:1/main", "`sentinel` feature"),
+        ("rediss://127.0.0.1:1/", "`tls` feature"),
+    ] {
+        let error = Servers::parse(url, &[], &Certificates::default()).err().unwrap().to_string();
+        assert!(error.contains(feature), "{url}: {error}");
+    }
+}
