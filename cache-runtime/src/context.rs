@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::engine::{Doomed, Engine, Evictor, Loading};
+use crate::engine::{Engine, Evictable, Evictor, Loading};
 use crate::observe::Outcome;
 
 tokio::task_local! {
@@ -43,17 +43,17 @@ impl Context {
     }
 }
 
-/// Evictions that are owed. Dropping them hands them to the background.
-pub(crate) struct Owed {
+/// Evictions that are pending. Dropping them hands them to the background.
+pub(crate) struct PendingEvictions {
     pub evictor: Arc<Evictor>,
-    pub doomed: Vec<Doomed>,
+    pub targets: Vec<Evictable>,
 }
 
-impl Drop for Owed {
+impl Drop for PendingEvictions {
     fn drop(&mut self) {
-        self.evictor.evict_later(std::mem::take(&mut self.doomed));
+        self.evictor.evict_later(std::mem::take(&mut self.targets));
     }
 }
 
 /// The evictions that a `transaction_scope` holds back.
-pub(crate) type Transaction = Mutex<Vec<Owed>>;
+pub(crate) type Transaction = Mutex<Vec<PendingEvictions>>;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::address::{Address, TAGS};
-use crate::context::{Context, Owed, Transaction};
-use crate::engine::{Doomed, Engine};
+use crate::context::{Context, PendingEvictions, Transaction};
+use crate::engine::{Engine, Evictable};
 use crate::error::{CacheError, Subject};
 use crate::key::Key;
 use crate::observe::Event;
@@ -14,7 +14,7 @@ use crate::runtime::{CacheRuntime, ambient};
 #[doc(hidden)]
 pub struct Eviction {
     engine: Arc<Engine>,
-    owed: Owed,
+    pending: PendingEvictions,
     transaction: Option<Arc<Transaction>>,
     /// Nothing can be cached under a key that does not render, so the other keys still go.
     bad_key: Option<CacheError>,
@@ -25,7 +25,7 @@ impl Eviction {
     pub fn new(runtime: Option<&CacheRuntime>) -> Self {
         let engine = ambient::engine(runtime).into_owned();
         Self {
-            owed: Owed { evictor: Arc::clone(&engine.evictor), doomed: Vec::new() },
+            pending: PendingEvictions { evictor: Arc::clone(&engine.evictor), targets: Vec::new() },
             transaction: Context::read(|context| context.transaction.clone()).flatten(),
             bad_key: None,
             engine,
@@ -34,7 +34,7 @@ impl Eviction {
 
     pub fn key(&mut self, cache: &str, key: &Key) {
         match key.text() {
-            Ok(key) => self.add(cache, |prefix| Doomed::Key(prefix.child(key))),
+            Ok(key) => self.add(cache, |prefix| Evictable::Key(prefix.child(key))),
             Err(cause) => {
                 self.engine.cache(cache).observer.report(Event::KeyFailed, &cause);
                 self.bad_key =
@@ -48,22 +48,22 @@ impl Eviction {
     }
 
     pub fn all(&mut self, cache: &str) {
-        self.add(cache, |prefix| Doomed::All(prefix.clone()));
+        self.add(cache, |prefix| Evictable::All(prefix.clone()));
     }
 
-    fn add(&mut self, cache: &str, doomed: impl FnOnce(&Address) -> Doomed) {
+    fn add(&mut self, cache: &str, targets: impl FnOnce(&Address) -> Evictable) {
         if self.engine.caching {
-            self.owed.doomed.push(doomed(&self.engine.cache(cache).prefix));
+            self.pending.targets.push(targets(&self.engine.cache(cache).prefix));
         }
     }
 
     pub fn cancel(mut self) {
-        self.owed.doomed.clear();
+        self.pending.targets.clear();
     }
 
     /// A put has replaced the values, so there is nothing to delete.
     pub(super) fn supersede(self) {
-        self.engine.evictor.replaced(&self.owed.doomed);
+        self.engine.evictor.replaced(&self.pending.targets);
         self.cancel();
     }
 
@@ -71,12 +71,12 @@ impl Eviction {
     pub async fn apply(mut self) -> Result<(), CacheError> {
         if self.transaction.is_none() {
             self.count();
-            let result = self.engine.evictor.evict(&self.owed.doomed).await;
-            self.owed.doomed.clear();
-            result.map_err(|(doomed, cause)| {
-                let subject = match &doomed {
-                    Doomed::Key(address) => Subject::of(address),
-                    Doomed::All(prefix) => Subject::cache(&prefix.cache_name()),
+            let result = self.engine.evictor.evict(&self.pending.targets).await;
+            self.pending.targets.clear();
+            result.map_err(|(targets, cause)| {
+                let subject = match &targets {
+                    Evictable::Key(address) => Subject::of(address),
+                    Evictable::All(prefix) => Subject::cache(&prefix.cache_name()),
                 };
                 CacheError::EvictionQueued { subject, cause: cause.to_string() }
             })?;
@@ -85,8 +85,8 @@ impl Eviction {
     }
 
     fn count(&self) {
-        for doomed in &self.owed.doomed {
-            self.engine.cache(&doomed.address().cache_name()).observer.count(Event::Eviction);
+        for targets in &self.pending.targets {
+            self.engine.cache(&targets.address().cache_name()).observer.count(Event::Eviction);
         }
     }
 }
@@ -94,9 +94,9 @@ impl Eviction {
 impl Drop for Eviction {
     fn drop(&mut self) {
         self.count();
-        if let Some(transaction) = self.transaction.as_ref().filter(|_| !self.owed.doomed.is_empty()) {
-            let doomed = std::mem::take(&mut self.owed.doomed);
-            transaction.lock().push(Owed { evictor: Arc::clone(&self.owed.evictor), doomed });
+        if let Some(transaction) = self.transaction.as_ref().filter(|_| !self.pending.targets.is_empty()) {
+            let targets = std::mem::take(&mut self.pending.targets);
+            transaction.lock().push(PendingEvictions { evictor: Arc::clone(&self.pending.evictor), targets });
         }
     }
 }

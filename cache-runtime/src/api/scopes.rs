@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::context::{Context, Mode, Owed, Transaction};
+use crate::context::{Context, Mode, PendingEvictions, Transaction};
 use crate::observe::Outcome;
 
 /// Runs a future that begins and commits a database transaction.
@@ -21,10 +21,10 @@ pub async fn transaction_scope<F: Future>(future: F) -> F::Output {
     let output =
         Context { mode: Mode::Bypass, transaction: Some(Arc::clone(&held)), ..outer }.enter(future).await;
     let held = std::mem::take(&mut *held.lock());
-    let apply = |mut owed: Owed| async move {
+    let apply = |mut pending: PendingEvictions| async move {
         // A failure is queued and reported.
-        let _ = owed.evictor.evict(&owed.doomed).await;
-        owed.doomed.clear();
+        let _ = pending.evictor.evict(&pending.targets).await;
+        pending.targets.clear();
     };
     futures_util::future::join_all(held.into_iter().map(apply)).await;
     output

@@ -21,14 +21,14 @@ const RECENT: Duration = Duration::from_secs(10);
 const REPLAY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Doomed {
+pub(crate) enum Evictable {
     /// An entry or a tag.
     Key(Address),
     /// Every key with this prefix.
     All(Address),
 }
 
-impl Doomed {
+impl Evictable {
     pub(crate) fn address(&self) -> &Address {
         let (Self::Key(address) | Self::All(address)) = self;
         address
@@ -44,8 +44,8 @@ struct Queued {
 
 #[derive(Default)]
 struct State {
-    queue: HashMap<Doomed, Queued>,
-    recent: VecDeque<(Instant, Doomed)>,
+    queue: HashMap<Evictable, Queued>,
+    recent: VecDeque<(Instant, Evictable)>,
     /// What was queued before this has been tried.
     flushed: Tick,
 }
@@ -79,10 +79,15 @@ impl Evictor {
     }
 
     /// Evicts now, and queues what fails. The error is the first failure.
-    pub(crate) async fn evict(self: &Arc<Self>, doomed: &[Doomed]) -> Result<(), (Doomed, StoreError)> {
-        let results = self.try_evict(doomed).await;
-        let failed =
-            doomed.iter().zip(results).filter_map(|(doomed, result)| Some((doomed.clone(), result.err()?)));
+    pub(crate) async fn evict(
+        self: &Arc<Self>,
+        targets: &[Evictable],
+    ) -> Result<(), (Evictable, StoreError)> {
+        let results = self.try_evict(targets).await;
+        let failed = targets
+            .iter()
+            .zip(results)
+            .filter_map(|(targets, result)| Some((targets.clone(), result.err()?)));
         let (failed, causes): (Vec<_>, Vec<_>) = failed.unzip();
         let first = failed.first().cloned().zip(causes.into_iter().next());
         self.evict_later(failed);
@@ -90,30 +95,30 @@ impl Evictor {
     }
 
     /// Evicts now, and leaves what fails to the caller.
-    pub(crate) async fn try_evict(&self, doomed: &[Doomed]) -> Vec<Result<(), StoreError>> {
-        let results = self.send(doomed).await;
+    pub(crate) async fn try_evict(&self, targets: &[Evictable]) -> Vec<Result<(), StoreError>> {
+        let results = self.send(targets).await;
         self.remember(
-            doomed.iter().zip(&results).filter(|(_, result)| result.is_ok()).map(|(doomed, _)| doomed),
+            targets.iter().zip(&results).filter(|(_, result)| result.is_ok()).map(|(targets, _)| targets),
         );
         results
     }
 
     /// From now on, this process does not trust these keys until they have been evicted.
-    pub(crate) fn evict_later(self: &Arc<Self>, doomed: Vec<Doomed>) {
-        self.enqueue(&doomed, false);
-        doomed.iter().for_each(|doomed| self.local.void(doomed.address()));
+    pub(crate) fn evict_later(self: &Arc<Self>, targets: Vec<Evictable>) {
+        self.enqueue(&targets, false);
+        targets.iter().for_each(|targets| self.local.void(targets.address()));
     }
 
     /// Notes a put that Redis has acknowledged: a failover that loses it would bring the old value back.
-    pub(crate) fn replaced(&self, doomed: &[Doomed]) {
-        doomed.iter().for_each(|doomed| self.local.void(doomed.address()));
-        self.remember(doomed.iter());
+    pub(crate) fn replaced(&self, targets: &[Evictable]) {
+        targets.iter().for_each(|targets| self.local.void(targets.address()));
+        self.remember(targets.iter());
     }
 
     pub(crate) fn repeat_recent(self: &Arc<Self>) {
         let state = self.state.lock();
         let recent = state.recent.iter().filter(|(at, _)| at.elapsed() < RECENT);
-        let recent: Vec<_> = recent.map(|(_, doomed)| doomed.clone()).collect();
+        let recent: Vec<_> = recent.map(|(_, targets)| targets.clone()).collect();
         drop(state);
         self.enqueue(&recent, true);
     }
@@ -123,8 +128,8 @@ impl Evictor {
         let mut touched = Vec::new();
         {
             let queue = &self.state.lock().queue;
-            for key in addresses.into_iter().map(Doomed::Key) {
-                let awaits_clear = queue.contains_key(&Doomed::All(key.address().prefix()));
+            for key in addresses.into_iter().map(Evictable::Key) {
+                let awaits_clear = queue.contains_key(&Evictable::All(key.address().prefix()));
                 // Evicting before each read would void other processes' loads for a whole outage.
                 if awaits_clear && !self.can_clear() {
                     return Err(StoreError::new("a queued clear waits for a server that is unreachable"));
@@ -147,48 +152,48 @@ impl Evictor {
         let mut queued: Vec<_> = {
             let (can_clear, mut state) = (self.can_clear(), self.state.lock());
             let tried = std::mem::replace(&mut state.flushed, Tick::next());
-            let is_due = |(doomed, queued): &(&Doomed, &Queued)| {
-                can_clear || queued.since > tried || matches!(doomed, Doomed::Key(_))
+            let is_due = |(targets, queued): &(&Evictable, &Queued)| {
+                can_clear || queued.since > tried || matches!(targets, Evictable::Key(_))
             };
-            state.queue.iter().filter(is_due).map(|(doomed, _)| doomed.clone()).collect()
+            state.queue.iter().filter(is_due).map(|(targets, _)| targets.clone()).collect()
         };
         // In an order that does not depend on a hash, so that a run can be replayed.
         queued.sort_unstable_by(|a, b| a.address().bytes().cmp(b.address().bytes()));
         self.send(&queued).await;
     }
 
-    async fn send(&self, doomed: &[Doomed]) -> Vec<Result<(), StoreError>> {
+    async fn send(&self, targets: &[Evictable]) -> Vec<Result<(), StoreError>> {
         let sent = Tick::next();
-        let is_key = |doomed: &&Doomed| matches!(doomed, Doomed::Key(_));
+        let is_key = |targets: &&Evictable| matches!(targets, Evictable::Key(_));
         let tickets = self
             .store
-            .run(doomed.iter().filter(is_key).map(|key| Op::evict(key.address().clone())).collect());
+            .run(targets.iter().filter(is_key).map(|key| Op::evict(key.address().clone())).collect());
         let clears =
-            doomed.iter().filter(|doomed| !is_key(doomed)).map(|all| self.store.clear(all.address()));
+            targets.iter().filter(|targets| !is_key(targets)).map(|all| self.store.clear(all.address()));
         let mut clears = join_all(clears.collect::<Vec<_>>()).await.into_iter();
         let mut keys =
             tickets.answered().await.into_iter().map(|ticket| ticket.reply().map(drop).map_err(Clone::clone));
-        let results: Vec<_> = doomed
+        let results: Vec<_> = targets
             .iter()
-            .filter_map(|doomed| if is_key(&doomed) { keys.next() } else { clears.next() })
+            .filter_map(|targets| if is_key(&targets) { keys.next() } else { clears.next() })
             .collect();
         let applied =
-            || doomed.iter().zip(&results).filter(|(_, result)| result.is_ok()).map(|(doomed, _)| doomed);
-        applied().for_each(|doomed| self.local.void(doomed.address()));
+            || targets.iter().zip(&results).filter(|(_, result)| result.is_ok()).map(|(targets, _)| targets);
+        applied().for_each(|targets| self.local.void(targets.address()));
         if self.queued() > 0 {
             self.dequeue(applied(), sent);
         }
         results
     }
 
-    fn dequeue<'a>(&self, applied: impl Iterator<Item = &'a Doomed>, sent: Tick) {
+    fn dequeue<'a>(&self, applied: impl Iterator<Item = &'a Evictable>, sent: Tick) {
         let mut state = self.state.lock();
         let mut firsts = Vec::new();
-        for doomed in applied {
+        for targets in applied {
             // One that was queued again since then stands for a later write.
-            if let Some(queued) = state.queue.get(doomed).copied().filter(|queued| queued.since < sent) {
-                state.queue.remove(doomed);
-                firsts.extend(Some(doomed).filter(|_| !queued.is_repeat));
+            if let Some(queued) = state.queue.get(targets).copied().filter(|queued| queued.since < sent) {
+                state.queue.remove(targets);
+                firsts.extend(Some(targets).filter(|_| !queued.is_repeat));
             }
         }
         self.publish_length(&state);
@@ -196,10 +201,10 @@ impl Evictor {
         self.remember(firsts.into_iter());
     }
 
-    fn remember<'a>(&self, applied: impl Iterator<Item = &'a Doomed>) {
+    fn remember<'a>(&self, applied: impl Iterator<Item = &'a Evictable>) {
         let (now, recent) = (Instant::now(), &mut self.state.lock().recent);
-        for doomed in applied {
-            recent.push_back((now, doomed.clone()));
+        for targets in applied {
+            recent.push_back((now, targets.clone()));
             // Repeats alone must not fill the queue.
             while recent.len() > self.capacity / 2
                 || recent.front().is_some_and(|(at, _)| now - *at >= RECENT)
@@ -209,19 +214,19 @@ impl Evictor {
         }
     }
 
-    fn enqueue(self: &Arc<Self>, doomed: &[Doomed], is_repeat: bool) {
-        if doomed.is_empty() {
+    fn enqueue(self: &Arc<Self>, targets: &[Evictable], is_repeat: bool) {
+        if targets.is_empty() {
             return;
         }
         let mut state = self.state.lock();
         let queued = Queued { since: Tick::next(), is_repeat };
-        for doomed in doomed {
-            let earlier = state.queue.entry(doomed.clone()).or_insert(queued);
+        for targets in targets {
+            let earlier = state.queue.entry(targets.clone()).or_insert(queued);
             *earlier = Queued { is_repeat: is_repeat && earlier.is_repeat, ..queued };
         }
         if state.queue.len() > self.capacity {
-            let clear = |doomed: &Doomed| {
-                (Doomed::All(doomed.address().prefix()), Queued { is_repeat: false, ..queued })
+            let clear = |targets: &Evictable| {
+                (Evictable::All(targets.address().prefix()), Queued { is_repeat: false, ..queued })
             };
             state.queue = state.queue.keys().map(clear).collect();
         }

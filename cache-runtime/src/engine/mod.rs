@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 
 pub(crate) use self::caches::CacheState;
 use self::caches::Caches;
-pub(crate) use self::evictor::{Doomed, Evictor};
+pub(crate) use self::evictor::{Evictable, Evictor};
 pub(crate) use self::flights::{Flights, Landed, Landing, Lead, Seat, Stored, Turn};
 pub(crate) use self::keeper::{Hold, Keeper, Lease, Locks};
 pub(crate) use self::limits::{Needs, Permits};
@@ -86,6 +86,7 @@ impl Engine {
             }
             Notice::HeardUntil(until) => self.local.heard_until(until),
             Notice::Disrupted => self.evictor.repeat_recent(),
+            Notice::Reachable => self.flights.wake_all(),
         }
     }
 

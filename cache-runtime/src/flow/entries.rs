@@ -10,7 +10,7 @@ use crate::engine::Stored;
 use crate::entry::{Content, Damaged, Epoch, HEADER_LEN, Stamp, Token, ValueHeader, ValueId};
 use crate::observe::Event;
 use crate::policy::Age;
-use crate::store::{Action, Op, StoreError, Ticket};
+use crate::store::{Action, Op, PendingReply, StoreError};
 use crate::time::StoreTime;
 use crate::value::{EncodeError, Encoded, Format};
 
@@ -25,7 +25,7 @@ pub(super) struct Reading<'a> {
 impl<'a> Reading<'a> {
     /// Takes the tickets of a target's addresses off the front of `tickets`.
     #[inline]
-    pub(super) fn next(target: &Target, tickets: &mut &'a [Ticket]) -> Result<Self, &'a StoreError> {
+    pub(super) fn next(target: &Target, tickets: &mut &'a [PendingReply]) -> Result<Self, &'a StoreError> {
         let (own, rest) = tickets.split_at(1 + target.tags.len());
         *tickets = rest;
         let (reply, mut stamp) = (own[0].reply()?, Some(Stamp::default()));

@@ -17,7 +17,7 @@ use crate::engine::{Hold, Landed, Lease, Loading, Locks, Permits, Stored};
 use crate::error::CacheError;
 use crate::local::Provenance;
 use crate::observe::Event;
-use crate::store::{Action, Ending, Intent, Op, Status, Ticket};
+use crate::store::{Action, Ending, Intent, Op, PendingReply, Status};
 use crate::time::{LONGEST, Tick};
 use crate::types::Erased;
 
@@ -197,7 +197,7 @@ impl Load {
     }
 
     /// Whether the operation went through and replaced nothing.
-    fn hear(&mut self, call: &Call<'_>, target: &Target, ticket: &Ticket) -> bool {
+    fn hear(&mut self, call: &Call<'_>, target: &Target, ticket: &PendingReply) -> bool {
         match ticket.reply().map(|reply| Status::read(reply.bytes)) {
             Err(error) => {
                 call.cache.observer.report(Event::StoreFailed, error);

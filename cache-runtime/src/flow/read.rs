@@ -8,7 +8,7 @@ use crate::context::Mode;
 use crate::local::{Moment, Provenance};
 use crate::observe::Outcome;
 use crate::policy::{Age, OnOutage};
-use crate::store::{Intent, Source, StoreError, Ticket};
+use crate::store::{Intent, PendingReply, Source, StoreError};
 
 impl<T, E> Lookup<'_, T, E> {
     /// Whether the store must be read, after the local tier has answered what it can.
@@ -75,7 +75,7 @@ impl<T, E> Lookup<'_, T, E> {
     #[inline]
     fn judge(
         &mut self,
-        mut tickets: Result<&[Ticket], &StoreError>,
+        mut tickets: Result<&[PendingReply], &StoreError>,
         started: Option<Moment>,
     ) -> Option<Box<Miss>> {
         let mut searches = Vec::new();

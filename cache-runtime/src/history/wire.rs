@@ -13,7 +13,9 @@ use super::Flaw;
 use super::scenario::{Faults, ms, one_in, pause};
 use crate::address::Address;
 use crate::entry::{HEADER_LEN, LOCK_LEN, LockState, ValueHeader};
-use crate::store::{Action, Batch, Listener, MemoryStore, Notice, Op, Source, Store, StoreError, Tickets};
+use crate::store::{
+    Action, Listener, MemoryStore, Notice, Op, PendingReplies, SharedReplies, Source, Store, StoreError,
+};
 use crate::time::{LONGEST, StoreTime};
 
 type Delivered = (Bytes, StoreTime);
@@ -85,11 +87,12 @@ impl Wire {
         &self,
         requests: &[R],
         deliver: fn(&Self, &R) -> Delivered,
-    ) -> Tickets {
-        let mut tickets = Tickets::default();
+    ) -> PendingReplies {
+        let mut replies = PendingReplies::default();
         for part in requests.chunks(if self.faults.shards { 1 } else { usize::MAX }) {
-            let (wire, part, batch) = (self.this.upgrade().unwrap(), part.to_vec(), Arc::<Batch>::default());
-            tickets.each.extend((0..part.len()).map(|index| batch.ticket(index)));
+            let (wire, part, batch) =
+                (self.this.upgrade().unwrap(), part.to_vec(), Arc::<SharedReplies>::default());
+            replies.each.extend((0..part.len()).map(|index| batch.pending(index)));
             tokio::spawn(async move {
                 let deliver = || part.iter().map(|request| deliver(&wire, request)).collect::<Vec<_>>();
                 batch.answer(wire.round_trip(deliver).await.map(|replies| {
@@ -102,7 +105,7 @@ impl Wire {
                 }
             });
         }
-        tickets
+        replies
     }
 
     fn deliver_read(&self, address: &Address) -> Delivered {
@@ -137,17 +140,17 @@ impl Wire {
 }
 
 /// The memory store answers at once.
-fn only(tickets: &Tickets) -> Delivered {
-    let reply = tickets.each[0].reply().unwrap();
+fn only(replies: &PendingReplies) -> Delivered {
+    let reply = replies.each[0].reply().unwrap();
     (reply.bytes.clone(), reply.now)
 }
 
 impl Store for Wire {
-    fn read(&self, addresses: &mut dyn Iterator<Item = &Address>, _: Source) -> Tickets {
+    fn read(&self, addresses: &mut dyn Iterator<Item = &Address>, _: Source) -> PendingReplies {
         self.send(&addresses.cloned().collect::<Vec<_>>(), Self::deliver_read)
     }
 
-    fn run(&self, ops: Vec<Op>) -> Tickets {
+    fn run(&self, ops: Vec<Op>) -> PendingReplies {
         self.send(&ops, Self::deliver_op)
     }
 

@@ -7,7 +7,7 @@
 //! | `cache` | the name   | empty            |
 
 use crate::address::{TAGS, is_name};
-use crate::engine::{Doomed, Engine};
+use crate::engine::{Engine, Evictable};
 use crate::key::Key;
 
 pub(super) const VERSION: u32 = 1;
@@ -46,11 +46,11 @@ impl Record {
         }
     }
 
-    pub(super) fn doomed(&self, engine: &Engine) -> Doomed {
+    pub(super) fn targets(&self, engine: &Engine) -> Evictable {
         let prefix = &engine.cache(self.cache()).prefix;
         match self {
-            Self::Key { key, .. } | Self::Tag(key) => Doomed::Key(prefix.child(key.as_bytes())),
-            Self::Cache(_) => Doomed::All(prefix.clone()),
+            Self::Key { key, .. } | Self::Tag(key) => Evictable::Key(prefix.child(key.as_bytes())),
+            Self::Cache(_) => Evictable::All(prefix.clone()),
         }
     }
 }

@@ -50,16 +50,16 @@ impl<DB: OutboxDatabase> Outbox<DB> {
 
     /// Returns whether it got rid of any row.
     async fn apply(&self, rows: Vec<Row>) -> bool {
-        let (mut ids, mut doomed) = (Vec::new(), Vec::new());
+        let (mut ids, mut targets) = (Vec::new(), Vec::new());
         for Row { id, columns } in rows {
             if let Some(record) = Record::from_columns(columns) {
                 ids.push(id);
-                doomed.push(record.doomed(&self.engine));
+                targets.push(record.targets(&self.engine));
             } else {
                 self.observer.bad_row(id);
             }
         }
-        let results = self.engine.evictor.try_evict(&doomed).await;
+        let results = self.engine.evictor.try_evict(&targets).await;
         let mut acknowledged = Vec::new();
         for (id, result) in ids.into_iter().zip(results) {
             match result {

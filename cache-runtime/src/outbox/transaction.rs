@@ -94,9 +94,9 @@ impl<DB: OutboxDatabase> Transaction<DB> {
             return Ok(());
         }
         records.iter().for_each(|record| engine.cache(record.cache()).observer.count(Event::Eviction));
-        let doomed: Vec<_> = records.iter().map(|record| record.doomed(engine)).collect();
+        let targets: Vec<_> = records.iter().map(|record| record.targets(engine)).collect();
         // What fails is queued as well, so this process does not trust it while the rows wait.
-        if engine.evictor.evict(&doomed).await.is_ok() {
+        if engine.evictor.evict(&targets).await.is_ok() {
             outbox.retire(&ids).await;
         }
         Ok(())

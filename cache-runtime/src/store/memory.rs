@@ -8,7 +8,9 @@ use futures_util::future::BoxFuture;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
-use super::{Action, Ending, Intent, Listener, Notice, Op, Source, Status, Store, StoreError, Tickets};
+use super::{
+    Action, Ending, Intent, Listener, Notice, Op, PendingReplies, Source, Status, Store, StoreError,
+};
 use crate::address::Address;
 use crate::entry::{Epoch, LOCK_LEN, LockState, ValueId, value_epoch};
 use crate::time::{LONGEST, StoreTime};
@@ -207,13 +209,16 @@ impl MemoryStore {
 }
 
 impl Store for MemoryStore {
-    fn read(&self, addresses: &mut dyn Iterator<Item = &Address>, _: Source) -> Tickets {
+    fn read(&self, addresses: &mut dyn Iterator<Item = &Address>, _: Source) -> PendingReplies {
         let (keys, now) = (self.keys.read(), self.now());
         let live = |address| keys.slots.get(address).filter(|slot| slot.expires > now);
-        Tickets::ready(addresses.map(|a| Ok(live(a).map(Slot::entry).unwrap_or_default())).collect(), now)
+        PendingReplies::ready(
+            addresses.map(|a| Ok(live(a).map(Slot::entry).unwrap_or_default())).collect(),
+            now,
+        )
     }
 
-    fn run(&self, ops: Vec<Op>) -> Tickets {
+    fn run(&self, ops: Vec<Op>) -> PendingReplies {
         let now = self.now();
         let run = |op: &Op| {
             let (reply, announced) = self.keys.write().run(op, now);
@@ -224,7 +229,7 @@ impl Store for MemoryStore {
             }
             Ok(reply)
         };
-        Tickets::ready(ops.iter().map(run).collect(), now)
+        PendingReplies::ready(ops.iter().map(run).collect(), now)
     }
 
     fn clear<'a>(&'a self, prefix: &'a Address) -> BoxFuture<'a, Result<(), StoreError>> {

@@ -5,7 +5,7 @@ mod contract;
 mod memory;
 mod op;
 pub(crate) mod redis;
-mod ticket;
+mod reply;
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,15 +15,15 @@ use tokio::time::Instant;
 
 pub(crate) use self::memory::MemoryStore;
 pub(crate) use self::op::{Action, Claimed, Ending, Intent, Op, Status};
-pub(crate) use self::ticket::{Batch, Ticket, Tickets};
+pub(crate) use self::reply::{PendingReplies, PendingReply, SharedReplies};
 use crate::address::Address;
 
 pub(crate) trait Store: Send + Sync {
     /// Starts to read each address. A missing key reads as no bytes.
-    fn read(&self, addresses: &mut dyn Iterator<Item = &Address>, source: Source) -> Tickets;
+    fn read(&self, addresses: &mut dyn Iterator<Item = &Address>, source: Source) -> PendingReplies;
 
-    /// Starts each operation. Each is atomic and may run twice. It may not run unless its ticket is awaited.
-    fn run(&self, ops: Vec<Op>) -> Tickets;
+    /// Starts each operation. Each is atomic and may run twice. It may not run unless its reply is awaited.
+    fn run(&self, ops: Vec<Op>) -> PendingReplies;
 
     /// Deletes every key that has this prefix, then announces the prefix as changed.
     fn clear<'a>(&'a self, prefix: &'a Address) -> BoxFuture<'a, Result<(), StoreError>>;
@@ -65,15 +65,31 @@ pub(crate) enum Notice<'a> {
     HeardUntil(Instant),
     /// The store may have lost its latest writes.
     Disrupted,
+    /// A server that was unreachable answers again.
+    Reachable,
 }
 
 /// Why the store did not do what was asked. Holds no key and no password.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct StoreError(Arc<str>);
+#[error("{cause}")]
+pub(crate) struct StoreError {
+    cause: Arc<str>,
+    may_have_run: bool,
+}
 
 impl StoreError {
     pub(crate) fn new(cause: impl fmt::Display) -> Self {
-        Self(cause.to_string().into())
+        Self { cause: cause.to_string().into(), may_have_run: true }
+    }
+
+    /// The same failure, of a request that never left this process.
+    pub(crate) fn unsent(self) -> Self {
+        Self { may_have_run: false, ..self }
+    }
+
+    /// Whether the server may have run the request all the same, or may yet run it.
+    #[allow(dead_code)]
+    pub(crate) fn may_have_run(&self) -> bool {
+        self.may_have_run
     }
 }

@@ -41,8 +41,8 @@ pub(super) async fn check(subject: &Subject) {
 }
 
 async fn a_missing_key_reads_as_no_bytes_at_the_time_of_day(subject: &Subject) {
-    let tickets = subject.store.read(&mut [subject.key().address].iter(), Source::Primary).answered().await;
-    let (reply, now) = (tickets[0].reply().unwrap(), SystemTime::UNIX_EPOCH.elapsed().unwrap());
+    let replies = subject.store.read(&mut [subject.key().address].iter(), Source::Primary).answered().await;
+    let (reply, now) = (replies[0].reply().unwrap(), SystemTime::UNIX_EPOCH.elapsed().unwrap());
     assert!(reply.bytes.is_empty());
     assert!(now.abs_diff(Duration::from_millis(reply.now.0)) < Duration::from_secs(60));
     assert!(subject.run([]).await.is_empty() && subject.read(&[], Source::Primary).await.is_empty());

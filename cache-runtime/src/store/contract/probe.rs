@@ -10,7 +10,7 @@ use testkit::eventually;
 
 use crate::address::Address;
 use crate::entry::{Content, Epoch, HEADER_LEN, LockState, Stamp, Token, ValueHeader, ValueId};
-use crate::store::{Action, Claimed, Ending, Intent, Notice, Op, Source, Status, Store, Tickets};
+use crate::store::{Action, Claimed, Ending, Intent, Notice, Op, PendingReplies, Source, Status, Store};
 use crate::time::StoreTime;
 use crate::value::Encoding;
 
@@ -36,7 +36,7 @@ impl Subject {
         store.listen(Arc::new(move |notice| match notice {
             Notice::Unlocked(address) => heard.lock().push((address.clone(), Status::Woke)),
             Notice::Changed(address) => heard.lock().push((address.clone(), Status::Changed)),
-            Notice::Subscribed | Notice::HeardUntil(_) | Notice::Disrupted => {}
+            Notice::Subscribed | Notice::HeardUntil(_) | Notice::Disrupted | Notice::Reachable => {}
         }));
         Self { store, notices, keys: AtomicUsize::new(0) }
     }
@@ -62,8 +62,8 @@ impl Subject {
     }
 }
 
-async fn replies(tickets: Tickets) -> Vec<Bytes> {
-    tickets.answered().await.iter().map(|ticket| ticket.reply().unwrap().bytes.clone()).collect()
+async fn replies(replies: PendingReplies) -> Vec<Bytes> {
+    replies.answered().await.iter().map(|pending| pending.reply().unwrap().bytes.clone()).collect()
 }
 
 #[derive(Clone)]

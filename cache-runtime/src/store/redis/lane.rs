@@ -12,7 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::script;
 use crate::address::Address;
-use crate::store::{Batch, Op, StoreError, Ticket};
+use crate::store::{Op, PendingReply, SharedReplies, StoreError};
 
 const MAX_IN_FLIGHT: usize = 8;
 /// This many are sent while others still run, so that the server works in the meantime.
@@ -37,7 +37,7 @@ impl Requests {
 /// Requests that travel together. Dropping it fails them.
 pub(super) struct Draft {
     pub requests: Requests,
-    pub batch: Arc<Batch>,
+    pub batch: Arc<SharedReplies>,
     bytes: usize,
 }
 
@@ -81,7 +81,7 @@ pub(super) struct Queue {
 }
 
 impl Queue {
-    pub(super) fn read(&mut self, address: &Address) -> Ticket {
+    pub(super) fn read(&mut self, address: &Address) -> PendingReply {
         let capacity = if self.crowded { self.max_batch } else { 1 };
         let draft =
             self.reads.get_or_insert_with(|| Draft::new(Requests::Reads(Vec::with_capacity(capacity))));
@@ -92,17 +92,17 @@ impl Queue {
         if position == reads.len() {
             reads.push(address.clone());
         }
-        let ticket = draft.batch.ticket(position);
+        let ticket = draft.batch.pending(position);
         if reads.len() == self.max_batch {
             self.seal_reads();
         }
         ticket
     }
 
-    pub(super) fn run(&mut self, op: Op) -> Ticket {
+    pub(super) fn run(&mut self, op: Op) -> PendingReply {
         let draft = self.ops.get_or_insert_with(|| Draft::new(Requests::Ops(Vec::new())));
         let Requests::Ops(ops) = &mut draft.requests else { unreachable!() };
-        let ticket = draft.batch.ticket(ops.len());
+        let ticket = draft.batch.pending(ops.len());
         draft.bytes += script::data(&op).len();
         ops.push(op);
         if ops.len() == self.max_batch || draft.bytes >= MAX_BATCH_BYTES {

@@ -42,7 +42,7 @@ use self::large::LargeKeys;
 use self::node::{Common, Traffic};
 use self::router::Router;
 pub(crate) use self::servers::{Certificates, Servers};
-use super::{Listener, Op, Source, Store, StoreError, Ticket, Tickets};
+use super::{Listener, Op, PendingReplies, PendingReply, Source, Store, StoreError};
 use crate::address::Address;
 use crate::observe::StoreObserver;
 
@@ -55,7 +55,7 @@ pub(crate) struct RedisStore {
 }
 
 fn no_primary() -> StoreError {
-    StoreError::new("no sentinel has named the primary yet")
+    StoreError::new("no sentinel has named the primary yet").unsent()
 }
 
 fn not_standalone(server: &str) -> StoreError {
@@ -117,18 +117,18 @@ impl RedisStore {
         requests: impl Iterator<Item = R>,
         source: Source,
         describe: impl Fn(&R) -> (&Address, Traffic),
-        add: impl Fn(&mut Queue, R) -> Ticket,
-    ) -> Tickets {
+        add: impl Fn(&mut Queue, R) -> PendingReply,
+    ) -> PendingReplies {
         let map = self.router.map.load();
         let mut routed = requests.map(|request| {
             let (address, traffic) = describe(&request);
             (map.node_for(address.bytes(), source), traffic, request)
         });
-        let mut tickets = Tickets::default();
+        let mut tickets = PendingReplies::default();
         let mut next = routed.next();
         while let Some((node, traffic, request)) = next.take() {
             let Some(node) = node else {
-                tickets.each.push(Ticket::failed(no_primary()));
+                tickets.each.push(PendingReply::failed(no_primary()));
                 next = routed.next();
                 continue;
             };
@@ -155,11 +155,11 @@ impl RedisStore {
 }
 
 impl Store for RedisStore {
-    fn read(&self, addresses: &mut dyn Iterator<Item = &Address>, source: Source) -> Tickets {
+    fn read(&self, addresses: &mut dyn Iterator<Item = &Address>, source: Source) -> PendingReplies {
         self.submit(addresses, source, |address| (address, self.large.for_read(address)), Queue::read)
     }
 
-    fn run(&self, ops: Vec<Op>) -> Tickets {
+    fn run(&self, ops: Vec<Op>) -> PendingReplies {
         self.submit(ops.into_iter(), Source::Primary, |op| (&op.address, self.large.for_op(op)), Queue::run)
     }
 

@@ -151,7 +151,7 @@ impl Node {
         traffic: Traffic,
     ) -> Result<Vec<Value>, StoreError> {
         if let Some(cause) = self.breaker.borrow().clone() {
-            return Err(cause);
+            return Err(cause.unsent());
         }
         let started = Instant::now();
         let replies = match traffic {
@@ -231,6 +231,7 @@ impl Node {
             Ok(()) if recovering => {
                 node.common.observer.breaker_closed(&node.name);
                 node.breaker.send_replace(None);
+                node.common.tell(Notice::Reachable);
             }
             Ok(()) => {}
             Err(error) => drop(node.trip(&error)),

@@ -86,8 +86,8 @@ async fn sweep(store: &dyn Store, map: &Map, prefix: &Address) -> Result<(), Sto
         let mut scan = Scan::new(node, prefix.bytes());
         while let Some(keys) = scan.next_page().await? {
             let ops = keys.iter().map(|key| Op::delete(Address::new(key))).collect();
-            for ticket in store.run(ops).answered().await {
-                ticket.reply().map_err(Clone::clone)?;
+            for pending in store.run(ops).answered().await {
+                pending.reply().map_err(Clone::clone)?;
             }
         }
         Ok(())

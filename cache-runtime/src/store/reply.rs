@@ -1,4 +1,4 @@
-//! Replies that are still to come. Requests that travel together share one [`Batch`], so a call
+//! Replies that are still to come. Requests that travel together share one [`SharedReplies`], so a call
 //! allocates nothing to wait for its own.
 
 use std::future::poll_fn;
@@ -18,13 +18,13 @@ type Replies = Result<(Vec<Result<Bytes, StoreError>>, StoreTime), StoreError>;
 /// In this order, the replies are a cache line away from the reference count, which every caller writes.
 #[derive(Default)]
 #[repr(C)]
-pub(crate) struct Batch {
+pub(crate) struct SharedReplies {
     wakers: Mutex<Vec<Waker>>,
     _gap: [u64; 4],
     replies: OnceLock<Replies>,
 }
 
-impl Batch {
+impl SharedReplies {
     /// Only the first answer counts.
     pub(crate) fn answer(&self, replies: Replies) {
         if self.replies.set(replies).is_ok() {
@@ -38,13 +38,13 @@ impl Batch {
     }
 
     #[inline]
-    pub(crate) fn ticket(self: &Arc<Self>, index: usize) -> Ticket {
-        Ticket { batch: Arc::clone(self), index }
+    pub(crate) fn pending(self: &Arc<Self>, index: usize) -> PendingReply {
+        PendingReply { batch: Arc::clone(self), index }
     }
 }
 
-pub(crate) struct Ticket {
-    batch: Arc<Batch>,
+pub(crate) struct PendingReply {
+    batch: Arc<SharedReplies>,
     index: usize,
 }
 
@@ -55,34 +55,34 @@ pub(crate) struct Reply<'a> {
     pub now: StoreTime,
 }
 
-impl Ticket {
+impl PendingReply {
     pub(crate) fn failed(error: StoreError) -> Self {
-        let batch = Arc::new(Batch::default());
+        let batch = Arc::new(SharedReplies::default());
         batch.answer(Err(error));
         Self { batch, index: 0 }
     }
 
-    /// The reply, once [`Tickets::answered`] has returned.
+    /// The reply, once [`PendingReplies::answered`] has returned.
     #[inline]
     pub(crate) fn reply(&self) -> Result<Reply<'_>, &StoreError> {
-        let (replies, now) = self.batch.replies.get().expect("tickets are awaited first").as_ref()?;
+        let (replies, now) = self.batch.replies.get().expect("replies are awaited first").as_ref()?;
         Ok(Reply { bytes: replies[self.index].as_ref()?, now: *now })
     }
 }
 
-/// One ticket for each request, in order.
+/// One reply for each request, in order.
 #[derive(Default)]
 #[must_use]
-pub(crate) struct Tickets {
-    pub each: SmallVec<[Ticket; 1]>,
+pub(crate) struct PendingReplies {
+    pub each: SmallVec<[PendingReply; 1]>,
     /// The round trip itself, where the store leaves it to the waiter. Dropping it hands it back.
     pub errand: Option<BoxFuture<'static, ()>>,
 }
 
-impl Tickets {
+impl PendingReplies {
     pub(crate) fn ready(replies: Vec<Result<Bytes, StoreError>>, now: StoreTime) -> Self {
-        let batch = Arc::new(Batch::default());
-        let each = (0..replies.len()).map(|index| batch.ticket(index)).collect();
+        let batch = Arc::new(SharedReplies::default());
+        let each = (0..replies.len()).map(|index| batch.pending(index)).collect();
         batch.answer(Ok((replies, now)));
         Self { each, errand: None }
     }
@@ -94,7 +94,7 @@ impl Tickets {
 
     /// Waits for every reply.
     #[inline]
-    pub(crate) fn answered(mut self) -> impl Future<Output = SmallVec<[Ticket; 1]>> {
+    pub(crate) fn answered(mut self) -> impl Future<Output = SmallVec<[PendingReply; 1]>> {
         let mut next = 0;
         let mut waker_slot = None;
         poll_fn(move |cx| {
@@ -102,7 +102,7 @@ impl Tickets {
                 ready!(errand.as_mut().poll(cx));
                 self.errand = None;
             }
-            while let Some(Ticket { batch, .. }) = self.each.get(next) {
+            while let Some(PendingReply { batch, .. }) = self.each.get(next) {
                 if !batch.is_answered() {
                     let mut wakers = batch.wakers.lock();
                     // Checked again under the lock, which `answer` takes after it sets the replies.
