@@ -142,7 +142,7 @@ impl<T, E> Lookup<'_, T, E> {
         self.fail(load, miss.searches, self.error(timeout))
     }
 
-    /// Answers with the decoded copies, so that a field that serde skips is lost on a load as on a hit.
+    /// Answers with the body's own values, and encodes them.
     pub(super) fn pack(
         &mut self,
         slots: &[usize],
@@ -150,8 +150,8 @@ impl<T, E> Lookup<'_, T, E> {
         ttl_of: &impl Fn(&T) -> Option<Duration>,
     ) -> Vec<Option<Packed>> {
         let pack = |(&slot, value): (&usize, Option<T>)| {
-            let (packed, copy) = self.call.pack(self.types.format, value.as_ref(), ttl_of).unzip();
-            (self.slots[slot].value, self.slots[slot].outcome) = (copy.flatten().or(value), Outcome::Loaded);
+            let packed = self.call.pack(self.types.format, value.as_ref(), ttl_of);
+            (self.slots[slot].value, self.slots[slot].outcome) = (value, Outcome::Loaded);
             packed
         };
         slots.iter().zip(values).map(pack).collect()

@@ -93,30 +93,30 @@ impl Call<'_> {
         Some(Sighting { entry: reading.entry, header, payload, age: self.policy().age(&header, reading.now) })
     }
 
-    /// Encodes a result, where `None` is "not found". Also gives the copy that was decoded to check it.
+    /// Encodes a result, where `None` is "not found".
     pub(super) fn pack<T>(
         &self,
         format: Format<T>,
         value: Option<&T>,
         ttl_of: impl Fn(&T) -> Option<Duration>,
-    ) -> Option<(Packed, Option<T>)> {
+    ) -> Option<Packed> {
         let mut entry = Vec::with_capacity(256);
         entry.resize(HEADER_LEN, 0);
-        let (content, copy) =
-            match value.map(|v| format.encode(v, self.engine.settings.max_value_bytes, &mut entry)) {
-                None => (Content::NotFound, None),
-                Some(Ok(Encoded::Value { encoding, copy })) => (Content::Value(encoding), Some(copy)),
-                Some(Ok(Encoded::None)) => (Content::None, None),
-                Some(Ok(Encoded::Err)) => return None,
-                Some(Err(error)) => {
-                    let too_large = matches!(error, EncodeError::TooLarge { .. });
-                    self.cache
-                        .observer
-                        .report(if too_large { Event::ValueTooLarge } else { Event::EncodeFailed }, &error);
-                    return None;
-                }
-            };
-        Some((Packed { entry, content, life: self.policy().lifetime(content, value.and_then(ttl_of)) }, copy))
+        let content = match value.map(|v| format.encode(v, self.engine.settings.max_value_bytes, &mut entry))
+        {
+            None => Content::NotFound,
+            Some(Ok(Encoded::Value(encoding))) => Content::Value(encoding),
+            Some(Ok(Encoded::None)) => Content::None,
+            Some(Ok(Encoded::Err)) => return None,
+            Some(Err(error)) => {
+                let too_large = matches!(error, EncodeError::TooLarge { .. });
+                self.cache
+                    .observer
+                    .report(if too_large { Event::ValueTooLarge } else { Event::EncodeFailed }, &error);
+                return None;
+            }
+        };
+        Some(Packed { entry, content, life: self.policy().lifetime(content, value.and_then(ttl_of)) })
     }
 
     /// Finishes an entry whose load took `load_time` after its grant.

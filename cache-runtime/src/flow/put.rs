@@ -53,7 +53,7 @@ impl Put {
         value: &T,
         ttl_of: impl Fn(&T) -> Option<Duration>,
     ) -> Option<ReadyPut> {
-        let (packed, _) = call.pack(format, Some(value), ttl_of)?;
+        let packed = call.pack(format, Some(value), ttl_of)?;
         Some(ReadyPut { life: packed.life?, packed, put: self })
     }
 }

@@ -13,9 +13,9 @@ use super::verified::Pairing;
 use super::walk::Halt;
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Encoded<T> {
-    /// The payload was appended. `copy` is what a reader will get.
-    Value { encoding: Encoding, copy: T },
+pub(crate) enum Encoded {
+    /// The payload was appended.
+    Value(Encoding),
     /// The value is `None` or `Ok(None)`.
     None,
     /// The value is a `Result::Err`.
@@ -39,9 +39,9 @@ pub(crate) enum EncodeError {
     Altered { codec: &'static str },
 }
 
-type Outcome<T> = Result<Encoded<T>, EncodeError>;
+type Outcome = Result<Encoded, EncodeError>;
 
-pub(super) fn automatic<T>(value: &T, max_bytes: usize, out: &mut Vec<u8>) -> Outcome<T>
+pub(super) fn automatic<T>(value: &T, max_bytes: usize, out: &mut Vec<u8>) -> Outcome
 where
     T: Serialize + DeserializeOwned,
 {
@@ -58,7 +58,7 @@ where
     })
 }
 
-pub(super) fn pinned<T, C: Codec>(value: &T, max_bytes: usize, out: &mut Vec<u8>) -> Outcome<T>
+pub(super) fn pinned<T, C: Codec>(value: &T, max_bytes: usize, out: &mut Vec<u8>) -> Outcome
 where
     T: Serialize + DeserializeOwned,
 {
@@ -68,8 +68,8 @@ where
 fn encode<T: Serialize>(
     value: &T,
     max_bytes: usize,
-    append: impl FnOnce(Original<'_, T>) -> Outcome<T>,
-) -> Outcome<T> {
+    append: impl FnOnce(Original<'_, T>) -> Outcome,
+) -> Outcome {
     let value = Unwrapped::new(value);
     match value.outer {
         Outer::None => return Ok(Encoded::None),
@@ -91,15 +91,15 @@ struct Original<'a, T> {
 }
 
 impl<T: Serialize + DeserializeOwned> Original<'_, T> {
-    fn append<C: Codec>(&self, out: &mut Vec<u8>) -> Outcome<T> {
+    fn append<C: Codec>(&self, out: &mut Vec<u8>) -> Outcome {
         let start = out.len();
-        let copy = self.write::<C>(out).and_then(|()| self.read_back::<C>(&out[start..]));
-        let copy = copy.inspect_err(|_| out.truncate(start))?;
+        let checked = self.write::<C>(out).and_then(|()| self.read_back::<C>(&out[start..]));
+        checked.inspect_err(|_| out.truncate(start))?;
         let encoding = Encoding { codec: codec::id::<C>(), shape: self.survey.shape };
         Pairing::of::<T>(encoding).remember();
         #[cfg(feature = "lz4")]
         let encoding = super::compression::compress(encoding, out, start);
-        Ok(Encoded::Value { encoding, copy })
+        Ok(Encoded::Value(encoding))
     }
 
     fn write<C: Codec>(&self, out: &mut Vec<u8>) -> Result<(), EncodeError> {
@@ -113,12 +113,13 @@ impl<T: Serialize + DeserializeOwned> Original<'_, T> {
         written.map_err(|_| EncodeError::Unwritable { codec: C::NAME })
     }
 
-    fn read_back<C: Codec>(&self, payload: &[u8]) -> Result<T, EncodeError> {
-        let Rewrapped(copy) = C::decode(payload).map_err(|_| EncodeError::Unreadable { codec: C::NAME })?;
+    fn read_back<C: Codec>(&self, payload: &[u8]) -> Result<(), EncodeError> {
+        let Rewrapped::<T>(copy) =
+            C::decode(payload).map_err(|_| EncodeError::Unreadable { codec: C::NAME })?;
         let unwrapped = Unwrapped::new(&copy);
         let is_same = unwrapped.outer == self.value.outer
             && Survey::digest(&unwrapped).is_ok_and(|digest| digest == self.survey.digest);
-        if is_same { Ok(copy) } else { Err(EncodeError::Altered { codec: C::NAME }) }
+        if is_same { Ok(()) } else { Err(EncodeError::Altered { codec: C::NAME }) }
     }
 }
 

@@ -34,7 +34,7 @@ pub(crate) struct Encoding {
     pub shape: u64,
 }
 
-type Encode<T> = fn(&T, usize, &mut Vec<u8>) -> Result<Encoded<T>, EncodeError>;
+type Encode<T> = fn(&T, usize, &mut Vec<u8>) -> Result<Encoded, EncodeError>;
 
 /// Everything that needs `T`'s serde impls, as function pointers, so that the flow needs no bounds.
 #[doc(hidden)]
@@ -73,7 +73,7 @@ impl<T> Format<T> {
         value: &T,
         max_bytes: usize,
         out: &mut Vec<u8>,
-    ) -> Result<Encoded<T>, EncodeError> {
+    ) -> Result<Encoded, EncodeError> {
         (self.encode)(value, max_bytes, out)
     }
 

@@ -40,7 +40,7 @@ fn ordinary_types_use_the_preferred_codec() {
 fn values_without_equality_are_stored() {
     let value = (f64::NAN, BinaryHeap::from([1, 5, 2, 4, 3]));
     let encoded = Format::automatic().encode(&value, NO_LIMIT, &mut Vec::new());
-    assert!(matches!(encoded, Ok(Encoded::Value { copy, .. }) if copy.0.is_nan() && copy.1.len() == 5));
+    assert!(matches!(encoded, Ok(Encoded::Value(_))));
 }
 
 #[test]
