@@ -17,7 +17,7 @@ const FULL_PERCENT: u64 = 90;
 
 #[derive(Default, Serialize)]
 pub(super) struct Diagnosis {
-    shards: Vec<Shard>,
+    shards: Vec<ServerFigures>,
     /// What keeps an application from connecting.
     problems: Vec<String>,
     warnings: Vec<String>,
@@ -25,7 +25,7 @@ pub(super) struct Diagnosis {
 
 /// A figure is `None` where the server does not give it.
 #[derive(Default, Serialize)]
-struct Shard {
+struct ServerFigures {
     server: String,
     version: Option<String>,
     used_memory: Option<Size>,
@@ -40,10 +40,12 @@ pub(super) async fn examine(session: &Session) -> Diagnosis {
     diagnosis.problems.extend(session.store.ready().await.err().map(|cause| printable(&cause.to_string())));
     // `ready` has reported why there are none.
     let primaries = session.store.primaries().await.unwrap_or_default();
-    for (primary, measured) in primaries.iter().zip(join_all(primaries.iter().map(Shard::measure)).await) {
+    for (primary, measured) in
+        primaries.iter().zip(join_all(primaries.iter().map(ServerFigures::measure)).await)
+    {
         let shard = measured.unwrap_or_else(|cause| {
             diagnosis.warnings.push(printable(&format!("INFO failed, so the figures are unknown: {cause}")));
-            Shard { server: printable(primary.name()), ..Shard::default() }
+            ServerFigures { server: printable(primary.name()), ..ServerFigures::default() }
         });
         diagnosis.warnings.extend(shard.warnings().map(|warning| format!("{}: {warning}", shard.server)));
         diagnosis.shards.push(shard);
@@ -55,7 +57,7 @@ pub(super) async fn examine(session: &Session) -> Diagnosis {
     diagnosis
 }
 
-impl Shard {
+impl ServerFigures {
     async fn measure(primary: &Primary) -> Result<Self, StoreError> {
         let (before, started) = (primary.info().await?, Instant::now());
         tokio::time::sleep(CPU_SAMPLE).await;

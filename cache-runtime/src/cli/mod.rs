@@ -77,8 +77,8 @@ impl Session {
     async fn read(&self, cache: &str, key: &str) -> Result<(Address, bytes::Bytes, StoreTime)> {
         let address = Address::prefix_of(self.namespace(), cache).child(key.as_bytes());
         self.store.primaries().await?;
-        let tickets = self.store.read(&mut std::iter::once(&address), Source::Primary).answered().await;
-        let reply = tickets[0].reply().map_err(Clone::clone)?;
+        let replies = self.store.read(&mut std::iter::once(&address), Source::Primary).answered().await;
+        let reply = replies[0].reply().map_err(Clone::clone)?;
         Ok((address, reply.bytes.clone(), reply.now))
     }
 }

@@ -10,15 +10,15 @@ use super::show::HeldLock;
 use super::{Result, Session};
 use crate::address::{LOCKS, TAGS, is_name};
 use crate::entry::LOCK_LEN;
-use crate::store::redis::Glance;
+use crate::store::redis::KeySummary;
 
-async fn walk(session: &Session, mut visit: impl FnMut(Glance)) -> Result<()> {
+async fn walk(session: &Session, mut visit: impl FnMut(KeySummary)) -> Result<()> {
     let (prefix, seen) = (format!("{}:", session.namespace()), Cell::new(0_u64));
     let work = async {
         for primary in session.store.primaries().await? {
-            let visit = |glance| {
+            let visit = |key| {
                 seen.set(seen.get() + 1);
-                visit(glance);
+                visit(key);
             };
             primary.walk(prefix.as_bytes(), visit).await?;
         }
@@ -45,7 +45,7 @@ struct Totals {
 
 pub(super) async fn caches(session: &Session) -> Result<Caches> {
     let mut report = Caches::default();
-    walk(session, |Glance { address, lock, bytes, now }| match (&*address.cache_name(), lock) {
+    walk(session, |KeySummary { address, lock, bytes, now }| match (&*address.cache_name(), lock) {
         (TAGS, Some(_)) => report.tags += 1,
         (LOCKS, Some(_)) => {}
         (name, Some(lock)) if is_name(name) => {
@@ -88,7 +88,7 @@ struct LockedKey {
 /// The longest held come first.
 pub(super) async fn locks(session: &Session) -> Result<Locks> {
     let mut locks = Vec::new();
-    walk(session, |Glance { address, lock, now, .. }| {
+    walk(session, |KeySummary { address, lock, now, .. }| {
         locks.extend(lock.and_then(|lock| HeldLock::of(&lock, now)).map(|lock| LockedKey {
             cache: printable(&address.cache_name()),
             key: printable(&address.key_text()),

@@ -39,12 +39,12 @@ impl SharedReplies {
 
     #[inline]
     pub(crate) fn pending(self: &Arc<Self>, index: usize) -> PendingReply {
-        PendingReply { batch: Arc::clone(self), index }
+        PendingReply { shared: Arc::clone(self), index }
     }
 }
 
 pub(crate) struct PendingReply {
-    batch: Arc<SharedReplies>,
+    shared: Arc<SharedReplies>,
     index: usize,
 }
 
@@ -57,15 +57,15 @@ pub(crate) struct Reply<'a> {
 
 impl PendingReply {
     pub(crate) fn failed(error: StoreError) -> Self {
-        let batch = Arc::new(SharedReplies::default());
-        batch.answer(Err(error));
-        Self { batch, index: 0 }
+        let shared = Arc::new(SharedReplies::default());
+        shared.answer(Err(error));
+        Self { shared, index: 0 }
     }
 
     /// The reply, once [`PendingReplies::answered`] has returned.
     #[inline]
     pub(crate) fn reply(&self) -> Result<Reply<'_>, &StoreError> {
-        let (replies, now) = self.batch.replies.get().expect("replies are awaited first").as_ref()?;
+        let (replies, now) = self.shared.replies.get().expect("replies are awaited first").as_ref()?;
         Ok(Reply { bytes: replies[self.index].as_ref()?, now: *now })
     }
 }
@@ -76,46 +76,46 @@ impl PendingReply {
 pub(crate) struct PendingReplies {
     pub each: SmallVec<[PendingReply; 1]>,
     /// The round trip itself, where the store leaves it to the waiter. Dropping it hands it back.
-    pub errand: Option<BoxFuture<'static, ()>>,
+    pub direct_send: Option<BoxFuture<'static, ()>>,
 }
 
 impl PendingReplies {
     pub(crate) fn ready(replies: Vec<Result<Bytes, StoreError>>, now: StoreTime) -> Self {
-        let batch = Arc::new(SharedReplies::default());
-        let each = (0..replies.len()).map(|index| batch.pending(index)).collect();
-        batch.answer(Ok((replies, now)));
-        Self { each, errand: None }
+        let shared = Arc::new(SharedReplies::default());
+        let each = (0..replies.len()).map(|index| shared.pending(index)).collect();
+        shared.answer(Ok((replies, now)));
+        Self { each, direct_send: None }
     }
 
     /// Has the requests sent now, and not when they are awaited.
     pub(crate) fn dispatched(self) -> Self {
-        Self { errand: None, ..self }
+        Self { direct_send: None, ..self }
     }
 
     /// Waits for every reply.
     #[inline]
     pub(crate) fn answered(mut self) -> impl Future<Output = SmallVec<[PendingReply; 1]>> {
         let mut next = 0;
-        let mut waker_slot = None;
+        let mut waker_index = None;
         poll_fn(move |cx| {
-            if let Some(errand) = &mut self.errand {
-                ready!(errand.as_mut().poll(cx));
-                self.errand = None;
+            if let Some(direct_send) = &mut self.direct_send {
+                ready!(direct_send.as_mut().poll(cx));
+                self.direct_send = None;
             }
-            while let Some(PendingReply { batch, .. }) = self.each.get(next) {
-                if !batch.is_answered() {
-                    let mut wakers = batch.wakers.lock();
+            while let Some(PendingReply { shared, .. }) = self.each.get(next) {
+                if !shared.is_answered() {
+                    let mut wakers = shared.wakers.lock();
                     // Checked again under the lock, which `answer` takes after it sets the replies.
-                    if !batch.is_answered() {
-                        let slot = *waker_slot.get_or_insert(wakers.len());
-                        match wakers.get_mut(slot) {
+                    if !shared.is_answered() {
+                        let index = *waker_index.get_or_insert(wakers.len());
+                        match wakers.get_mut(index) {
                             Some(waker) => waker.clone_from(cx.waker()),
                             None => wakers.push(cx.waker().clone()),
                         }
                         return Poll::Pending;
                     }
                 }
-                (next, waker_slot) = (next + 1, None);
+                (next, waker_index) = (next + 1, None);
             }
             Poll::Ready(std::mem::take(&mut self.each))
         })

@@ -27,12 +27,12 @@ impl Deadlines {
         Self { timeout, pulse }
     }
 
-    /// Resolves after `patience` timeouts, or once the background thread is gone.
-    pub(super) async fn passed(&self, patience: u32) {
+    /// Resolves after `timeouts` timeouts, or once the background thread is gone.
+    pub(super) async fn passed(&self, timeouts: u32) {
         let mut pulse = self.pulse.clone();
         pulse.mark_unchanged();
         // One more, since the first pulse comes early.
-        for _ in 0..=patience * PULSES_PER_TIMEOUT {
+        for _ in 0..=timeouts * PULSES_PER_TIMEOUT {
             if pulse.changed().await.is_err() {
                 return;
             }

@@ -6,13 +6,13 @@ use std::time::Duration;
 use foldhash::HashMap;
 use redis::{ConnectionInfo, FromRedisValue, Pipeline, RedisConnectionInfo, RedisResult, Value};
 
+use super::connection::{Connection, SendError};
 use super::deadline::Deadlines;
-use super::link::{Link, LinkError};
 use super::servers::{Servers, moved_to};
 use crate::store::StoreError;
 
 /// A primary and its replicas. `slots` is empty where one shard has every key.
-pub(super) struct Layout {
+pub(super) struct ShardAddresses {
     pub primary: ConnectionInfo,
     pub replicas: Vec<ConnectionInfo>,
     pub slots: Vec<RangeInclusive<u16>>,
@@ -22,29 +22,29 @@ pub(super) struct Discovery {
     servers: Servers,
     deadlines: Deadlines,
     /// Whom to ask, the first first. We stay with one, since views differ during a failover.
-    informants: Vec<ConnectionInfo>,
-    link: Option<Link>,
+    candidates: Vec<ConnectionInfo>,
+    connection: Option<Connection>,
 }
 
 impl Discovery {
     pub(super) fn new(servers: Servers, deadlines: Deadlines) -> Self {
-        let informants = match &servers {
+        let candidates = match &servers {
             Servers::Standalone { .. } => Vec::new(),
             Servers::Cluster { seeds: servers } | Servers::Sentinel { sentinels: servers, .. } => {
                 servers.clone()
             }
         };
-        Self { servers, deadlines, informants, link: None }
+        Self { servers, deadlines, candidates, connection: None }
     }
 
     /// What is known without asking. A cluster node redirects requests that are not for it.
-    pub(super) fn first_guess(&self) -> Vec<Layout> {
+    pub(super) fn first_guess(&self) -> Vec<ShardAddresses> {
         let (primary, replicas) = match &self.servers {
             Servers::Standalone { primary, replicas } => (primary.clone(), replicas.clone()),
             Servers::Cluster { seeds } => (seeds[0].clone(), Vec::new()),
             Servers::Sentinel { .. } => return Vec::new(),
         };
-        vec![Layout { primary, replicas, slots: Vec::new() }]
+        vec![ShardAddresses { primary, replicas, slots: Vec::new() }]
     }
 
     /// How often to ask while all is well. A cluster also says so when a slot has moved.
@@ -56,41 +56,44 @@ impl Discovery {
         }
     }
 
-    pub(super) fn next_informant(&mut self) {
-        let turn = self.informants.len().min(1);
-        self.informants.rotate_left(turn);
-        self.link = None;
+    pub(super) fn ask_next_server(&mut self) {
+        let turn = self.candidates.len().min(1);
+        self.candidates.rotate_left(turn);
+        self.connection = None;
     }
 
-    pub(super) async fn shards(&mut self) -> Result<Vec<Layout>, StoreError> {
+    pub(super) async fn shards(&mut self) -> Result<Vec<ShardAddresses>, StoreError> {
         let mut failure = None;
-        for _ in 0..self.informants.len() {
+        for _ in 0..self.candidates.len() {
             match self.ask().await {
                 Ok(shards) => return Ok(shards),
                 Err(error) => {
-                    failure = Some(StoreError::new(format!("{}: {error}", self.informants[0].addr())))
+                    failure = Some(StoreError::new(format!("{}: {error}", self.candidates[0].addr())))
                 }
             }
-            self.next_informant();
+            self.ask_next_server();
         }
         failure.map_or_else(|| Ok(self.first_guess()), Err)
     }
 
-    async fn ask(&mut self) -> Result<Vec<Layout>, LinkError> {
-        let informant = self.informants[0].clone();
-        let link = self.link.get_or_insert_with(|| Link::new(&informant, None, self.deadlines.clone()));
+    async fn ask(&mut self) -> Result<Vec<ShardAddresses>, SendError> {
+        let candidate = self.candidates[0].clone();
+        let connection =
+            self.connection.get_or_insert_with(|| Connection::new(&candidate, None, self.deadlines.clone()));
         match &self.servers {
             Servers::Standalone { .. } => Ok(self.first_guess()),
-            Servers::Sentinel { service, login, .. } => ask_sentinel(link, &informant, service, login).await,
+            Servers::Sentinel { service, login, .. } => {
+                ask_sentinel(connection, &candidate, service, login).await
+            }
             Servers::Cluster { seeds } => {
-                let shards = ask_cluster(link, &informant).await?;
+                let shards = ask_cluster(connection, &candidate).await?;
                 let members = shards.iter().flat_map(|shard| shard.replicas.iter().chain([&shard.primary]));
                 let known: Vec<_> = seeds.iter().chain(members).collect();
                 // The seeds may all be gone one day, so every member can be asked.
-                self.informants.retain(|info| known.iter().any(|known| known.addr() == info.addr()));
+                self.candidates.retain(|info| known.iter().any(|known| known.addr() == info.addr()));
                 for info in known {
-                    if !self.informants.iter().any(|informant| informant.addr() == info.addr()) {
-                        self.informants.push(info.clone());
+                    if !self.candidates.iter().any(|candidate| candidate.addr() == info.addr()) {
+                        self.candidates.push(info.clone());
                     }
                 }
                 Ok(shards)
@@ -99,8 +102,8 @@ impl Discovery {
     }
 }
 
-async fn query<T: FromRedisValue>(link: &Link, commands: &Pipeline) -> Result<T, LinkError> {
-    let replies = Value::Array(link.send(commands, 1).await?);
+async fn query<T: FromRedisValue>(connection: &Connection, commands: &Pipeline) -> Result<T, SendError> {
+    let replies = Value::Array(connection.send(commands, 1).await?);
     Ok(parse(replies.extract_error()?)?)
 }
 
@@ -109,16 +112,16 @@ fn parse<T: FromRedisValue>(value: Value) -> RedisResult<T> {
 }
 
 async fn ask_sentinel(
-    link: &Link,
+    connection: &Connection,
     sentinel: &ConnectionInfo,
     service: &str,
     login: &RedisConnectionInfo,
-) -> Result<Vec<Layout>, LinkError> {
+) -> Result<Vec<ShardAddresses>, SendError> {
     let mut commands = redis::pipe();
     commands.cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(service);
     commands.cmd("SENTINEL").arg("REPLICAS").arg(service);
     let ((host, port), replicas): ((String, u16), Vec<std::collections::HashMap<String, String>>) =
-        query(link, &commands).await?;
+        query(connection, &commands).await?;
     let server = |host: &str, port| moved_to(sentinel, host, port).set_redis_settings(login.clone());
     let healthy = |replica: &std::collections::HashMap<String, String>| {
         let field = |name: &str| replica.get(name).map(String::as_str);
@@ -126,28 +129,31 @@ async fn ask_sentinel(
         Some(server(field("ip")?, field("port")?.parse().ok()?))
     };
     let replicas = replicas.iter().filter_map(healthy).collect();
-    Ok(vec![Layout { primary: server(&host, port), replicas, slots: Vec::new() }])
+    Ok(vec![ShardAddresses { primary: server(&host, port), replicas, slots: Vec::new() }])
 }
 
-async fn ask_cluster(link: &Link, node: &ConnectionInfo) -> Result<Vec<Layout>, LinkError> {
+async fn ask_cluster(
+    connection: &Connection,
+    node: &ConnectionInfo,
+) -> Result<Vec<ShardAddresses>, SendError> {
     let mut commands = redis::pipe();
     commands.cmd("CLUSTER").arg("SLOTS").cmd("CLUSTER").arg("NODES");
-    let (ranges, members): (Vec<Vec<Value>>, String) = query(link, &commands).await?;
+    let (ranges, members): (Vec<Vec<Value>>, String) = query(connection, &commands).await?;
     let server = |fields: &Value| {
         let [host, port, ..] = fields.as_sequence()? else { return None };
         Some(moved_to(node, &parse::<String>(host.clone()).unwrap_or_default(), parse(port.clone()).ok()?))
     };
-    let mut shards = HashMap::<String, Layout>::default();
+    let mut shards = HashMap::<String, ShardAddresses>::default();
     for range in &ranges {
         let [first, last, primary, replicas @ ..] = range.as_slice() else { continue };
         let Some(primary) = server(primary) else { continue };
         let replicas = replicas.iter().filter_map(server).collect();
         let shard = shards.entry(primary.addr().to_string());
-        let shard = shard.or_insert(Layout { primary, replicas, slots: Vec::new() });
+        let shard = shard.or_insert(ShardAddresses { primary, replicas, slots: Vec::new() });
         shard.slots.push(parse(first.clone())?..=parse(last.clone())?);
     }
     if shards.is_empty() {
-        return Err(LinkError::Failed("the cluster has no slots assigned".into()));
+        return Err(SendError::Failed("the cluster has no slots assigned".into()));
     }
     // A primary with no slot yet may be importing keys already, and a clear must reach those.
     let newcomers = members.lines().filter_map(|line| {
@@ -157,7 +163,7 @@ async fn ask_cluster(link: &Link, node: &ConnectionInfo) -> Result<Vec<Layout>, 
         };
         let is_empty_primary = flags.ends_with("master") && moving.iter().all(|slot| slot.starts_with('['));
         let (host, port) = address.split('@').next()?.rsplit_once(':').filter(|_| is_empty_primary)?;
-        Some(Layout {
+        Some(ShardAddresses {
             primary: moved_to(node, host, port.parse().ok()?),
             replicas: Vec::new(),
             slots: Vec::new(),

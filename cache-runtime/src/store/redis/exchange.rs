@@ -1,4 +1,4 @@
-//! Sends one draft to its server and hands out the replies.
+//! Sends one batch to its server and hands out the replies.
 
 use std::sync::{Arc, Weak};
 use std::time::Instant;
@@ -7,10 +7,10 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use redis::{Cmd, Pipeline, Value};
 
-use super::lane::{Draft, Requests};
+use super::connection::{Connection, describe};
 use super::large::LargeKeys;
-use super::link::{Link, describe};
 use super::node::{Node, Role, Traffic};
+use super::queue::{RequestBatch, Requests};
 use super::router::Router;
 use super::script::{self, Naming};
 use super::servers::moved_to;
@@ -19,29 +19,29 @@ use crate::time::StoreTime;
 
 const MAX_REDIRECTS: usize = 4;
 
-/// What a lane sends through. The node owns the lane, hence the weak references.
-pub(super) struct Courier {
+/// What a queue sends through. The node owns the queue, hence the weak references.
+pub(super) struct Dispatcher {
     pub router: Weak<Router>,
     pub node: Weak<Node>,
     pub large: Arc<LargeKeys>,
-    pub link: Link,
+    pub connection: Connection,
     pub traffic: Traffic,
 }
 
-impl Courier {
-    pub(super) async fn deliver(self: Arc<Self>, draft: Draft) {
+impl Dispatcher {
+    pub(super) async fn dispatch(self: Arc<Self>, batch: RequestBatch) {
         let (Some(router), Some(node)) = (self.router.upgrade(), self.node.upgrade()) else { return };
         // On Cluster, the keys of one command must share a slot.
-        let per_command = if router.common.clustered { 1 } else { draft.requests.len() };
-        let exchange = Exchange { router: &router, requests: &draft.requests, per_command };
+        let per_command = if router.common.clustered { 1 } else { batch.requests.len() };
+        let exchange = Exchange { router: &router, requests: &batch.requests, per_command };
         let was_reachable = node.is_reachable();
-        let replies = exchange.run(&node, &self.link, self.traffic).await;
+        let replies = exchange.run(&node, &self.connection, self.traffic).await;
         match &replies {
-            Ok((replies, _)) => self.large.learn(&draft.requests, replies),
-            Err(_) if was_reachable => self.large.suspect(&draft.requests),
+            Ok((replies, _)) => self.large.learn(&batch.requests, replies),
+            Err(_) if was_reachable => self.large.suspect(&batch.requests),
             Err(_) => {}
         }
-        draft.batch.answer(replies);
+        batch.replies.answer(replies);
     }
 }
 
@@ -55,7 +55,7 @@ impl Exchange<'_> {
     async fn run(
         &self,
         node: &Arc<Node>,
-        link: &Link,
+        connection: &Connection,
         traffic: Traffic,
     ) -> Result<(Vec<Result<Bytes, StoreError>>, StoreTime), StoreError> {
         let count = self.requests.len() / self.per_command;
@@ -67,13 +67,13 @@ impl Exchange<'_> {
             commands.cmd("TIME");
         }
         let sent = Instant::now();
-        let mut replies = node.send(link, &commands, traffic).await?;
+        let mut replies = node.send(connection, &commands, traffic).await?;
         drop(commands);
         if let Some(time) = replies.drain(count..).next() {
             node.clock.observe_reply(time, sent).map_err(StoreError::new)?;
         }
         if replies.iter().any(|reply| matches!(reply, Value::ServerError(_))) {
-            replies = Box::pin(self.recover(replies, node, link, traffic)).await?;
+            replies = Box::pin(self.recover(replies, node, connection, traffic)).await?;
         }
         let mut unpacked = Vec::with_capacity(self.requests.len());
         for reply in replies {
@@ -105,7 +105,7 @@ impl Exchange<'_> {
         &self,
         mut replies: Vec<Value>,
         node: &Arc<Node>,
-        link: &Link,
+        connection: &Connection,
         traffic: Traffic,
     ) -> Result<Vec<Value>, StoreError> {
         let lacks_script = |reply: &Value| matches!(reply, Value::ServerError(e) if e.code() == "NOSCRIPT");
@@ -117,7 +117,7 @@ impl Exchange<'_> {
                     self.command(index, if index == first { Naming::Source } else { Naming::Hash }),
                 );
             }
-            for (index, reply) in again.into_iter().zip(node.send(link, &commands, traffic).await?) {
+            for (index, reply) in again.into_iter().zip(node.send(connection, &commands, traffic).await?) {
                 replies[index] = reply;
             }
         }
@@ -137,13 +137,13 @@ impl Exchange<'_> {
                     if code == "ASK" {
                         commands.cmd("ASKING");
                     } else {
-                        self.router.common.topology_in_doubt.notify_one();
+                        self.router.common.refresh_topology.notify_one();
                     }
                 }
                 _ => break,
             }
             commands.add_command(self.command(index, Naming::Source));
-            match node.ask(commands).await.map(|mut replies| replies.pop()) {
+            match node.query(commands).await.map(|mut replies| replies.pop()) {
                 Ok(Some(next)) => reply = next,
                 _ => break,
             }

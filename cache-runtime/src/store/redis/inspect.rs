@@ -13,7 +13,7 @@ use crate::store::{Source, StoreError};
 use crate::time::StoreTime;
 
 /// One key, without its value.
-pub(crate) struct Glance {
+pub(crate) struct KeySummary {
     pub address: Address,
     /// `None` for foreign data.
     pub lock: Option<LockState>,
@@ -40,10 +40,10 @@ impl RedisStore {
 
     /// The milliseconds until Redis drops a key. `None` if it has no TTL, or is on its way to another shard.
     pub(crate) async fn time_to_live(&self, address: &Address) -> Option<u64> {
-        let node = Arc::clone(self.router.map.load().node_for(address.bytes(), Source::Primary)?);
+        let node = Arc::clone(self.router.topology.load().node_for(address.bytes(), Source::Primary)?);
         let mut commands = redis::pipe();
         commands.cmd("PTTL").arg(address.bytes());
-        let reply = node.ask(commands).await.ok()?.pop()?;
+        let reply = node.query(commands).await.ok()?.pop()?;
         Primary(node).parse::<i64>(reply).ok()?.try_into().ok()
     }
 }
@@ -56,11 +56,15 @@ impl Primary {
     pub(crate) async fn info(&self) -> Result<InfoDict, StoreError> {
         let mut commands = redis::pipe();
         commands.cmd("INFO");
-        self.parse(self.0.ask_aside(&commands).await?.swap_remove(0))
+        self.parse(self.0.query_on_new_connection(&commands).await?.swap_remove(0))
     }
 
     /// Visits each key that has this prefix, a page at a time.
-    pub(crate) async fn walk(&self, prefix: &[u8], mut visit: impl FnMut(Glance)) -> Result<(), StoreError> {
+    pub(crate) async fn walk(
+        &self,
+        prefix: &[u8],
+        mut visit: impl FnMut(KeySummary),
+    ) -> Result<(), StoreError> {
         let mut scan = Scan::new(&self.0, prefix);
         while let Some(keys) = scan.next_page().await? {
             let mut commands = redis::pipe();
@@ -68,7 +72,7 @@ impl Primary {
             for key in &keys {
                 commands.cmd("GETRANGE").arg(key).arg(0).arg(LOCK_LEN - 1).cmd("STRLEN").arg(key);
             }
-            let replies = self.0.ask(commands).await?;
+            let replies = self.0.query(commands).await?;
             let (seconds, micros): (u64, u64) = self.parse(replies[0].clone())?;
             let now = StoreTime(seconds * 1000 + micros / 1000);
             for (key, [head, length]) in keys.iter().zip(replies[1..].as_chunks().0) {
@@ -80,7 +84,7 @@ impl Primary {
                         (LockState::read(&self.parse::<Vec<u8>>(head.clone())?), self.parse(length.clone())?)
                     }
                 };
-                visit(Glance { address: Address::new(key), lock, bytes, now });
+                visit(KeySummary { address: Address::new(key), lock, bytes, now });
             }
         }
         Ok(())

@@ -5,29 +5,29 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use bytes::Bytes;
 
-use super::lane::Requests;
 use super::node::Traffic;
+use super::queue::Requests;
 use crate::address::Address;
 use crate::entry::HEADER_LEN;
 use crate::store::{Action, Op, StoreError};
 
 const LARGE_BYTES: usize = 32 * 1024;
-const SLOTS: usize = 16 * 1024;
+const BUCKETS: usize = 16 * 1024;
 
-/// A hint of fixed size: a key that is forgotten, or mistaken for another, only takes the other lane.
+/// A hint of fixed size: a key that is forgotten, or mistaken for another, only takes the other queue.
 #[derive(Default)]
 pub(super) struct LargeKeys(OnceLock<Box<[AtomicU32]>>);
 
 fn place(address: &Address) -> (usize, u32) {
-    (address.fingerprint() as usize % SLOTS, (address.fingerprint() >> 32) as u32 | 1)
+    (address.fingerprint() as usize % BUCKETS, (address.fingerprint() >> 32) as u32 | 1)
 }
 
 impl LargeKeys {
     #[inline]
     pub(super) fn for_read(&self, address: &Address) -> Traffic {
-        let (slot, mark) = place(address);
+        let (bucket, mark) = place(address);
         match self.0.get() {
-            Some(marks) if marks[slot].load(Relaxed) == mark => Traffic::Large,
+            Some(marks) if marks[bucket].load(Relaxed) == mark => Traffic::Large,
             _ => Traffic::Small,
         }
     }
@@ -62,11 +62,11 @@ impl LargeKeys {
     }
 
     fn note(&self, address: &Address, bytes: usize) {
-        let (slot, mark) = place(address);
+        let (bucket, mark) = place(address);
         let is_large = bytes >= LARGE_BYTES;
         if is_large != (self.for_read(address) == Traffic::Large) {
-            let marks = self.0.get_or_init(|| (0..SLOTS).map(|_| AtomicU32::new(0)).collect());
-            marks[slot].store(if is_large { mark } else { 0 }, Relaxed);
+            let marks = self.0.get_or_init(|| (0..BUCKETS).map(|_| AtomicU32::new(0)).collect());
+            marks[bucket].store(if is_large { mark } else { 0 }, Relaxed);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The store on Redis: one server, Sentinel or Cluster.
 //!
-//! A request passes from the `router`, which picks a `node`, into that node's `lane`, where it merges
-//! with others. An `exchange` then sends the lot over a `link`. A caller that has a lane to itself runs
+//! A request passes from the `router`, which picks a `node`, into that node's `queue`, where it merges
+//! with others. An `exchange` then sends the lot over a `connection`. A caller that has a queue to itself runs
 //! the exchange in its own task.
 //!
 //! The client libraries' Cluster and Sentinel pools are not used. They cannot merge reads by shard or keep a
@@ -9,16 +9,16 @@
 //! Sentinel pool looks for the primary only when it makes a connection.
 
 mod clock;
+mod connection;
 mod deadline;
 mod discovery;
 mod exchange;
 #[cfg(feature = "cli")]
 mod inspect;
-mod lane;
 mod large;
-mod link;
 mod node;
 mod preflight;
+mod queue;
 mod router;
 mod scan;
 mod script;
@@ -34,12 +34,12 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot, watch};
 
 use self::deadline::Deadlines;
-use self::exchange::Courier;
+use self::exchange::Dispatcher;
 #[cfg(feature = "cli")]
-pub(crate) use self::inspect::{Glance, Primary};
-use self::lane::{Queue, Sender};
+pub(crate) use self::inspect::{KeySummary, Primary};
 use self::large::LargeKeys;
 use self::node::{Common, Traffic};
+use self::queue::{SendBatch, Unsent};
 use self::router::Router;
 pub(crate) use self::servers::{Certificates, Servers};
 use super::{Listener, Op, PendingReplies, PendingReply, Source, Store, StoreError};
@@ -90,7 +90,7 @@ impl RedisStore {
             observer,
             background,
             listener: OnceLock::new(),
-            topology_in_doubt: Notify::new(),
+            refresh_topology: Notify::new(),
         };
         let router = Router::start(servers, Arc::new(common));
         Ok(Self { router, large: Arc::default(), subscription: watch::Sender::new(None), _stop: stop })
@@ -103,7 +103,9 @@ impl RedisStore {
         let mut subscription = self.subscription.subscribe();
         let attempt =
             async { Ok(subscription.wait_for(Option::is_some).await.ok().and_then(|state| state.clone())) };
-        let attempt = link::within(&self.router.common.deadlines, 2 * link::CONNECT_PATIENCE, attempt).await;
+        let attempt =
+            connection::within(&self.router.common.deadlines, 2 * connection::CONNECT_TIMEOUTS, attempt)
+                .await;
         attempt
             .ok()
             .flatten()
@@ -117,50 +119,51 @@ impl RedisStore {
         requests: impl Iterator<Item = R>,
         source: Source,
         describe: impl Fn(&R) -> (&Address, Traffic),
-        add: impl Fn(&mut Queue, R) -> PendingReply,
+        add: impl Fn(&mut Unsent, R) -> PendingReply,
     ) -> PendingReplies {
-        let map = self.router.map.load();
+        let topology = self.router.topology.load();
         let mut routed = requests.map(|request| {
             let (address, traffic) = describe(&request);
-            (map.node_for(address.bytes(), source), traffic, request)
+            (topology.node_for(address.bytes(), source), traffic, request)
         });
-        let mut tickets = PendingReplies::default();
+        let mut replies = PendingReplies::default();
         let mut next = routed.next();
         while let Some((node, traffic, request)) = next.take() {
             let Some(node) = node else {
-                tickets.each.push(PendingReply::failed(no_primary()));
+                replies.each.push(PendingReply::failed(no_primary()));
                 next = routed.next();
                 continue;
             };
-            let courier = |link| {
+            let dispatcher = |connection| {
                 let (router, large) = (Arc::downgrade(&self.router), Arc::clone(&self.large));
-                let courier = Arc::new(Courier { router, node: Arc::downgrade(node), large, link, traffic });
-                Box::new(move |draft| Arc::clone(&courier).deliver(draft).boxed()) as Sender
+                let dispatcher =
+                    Arc::new(Dispatcher { router, node: Arc::downgrade(node), large, connection, traffic });
+                Box::new(move |batch| Arc::clone(&dispatcher).dispatch(batch).boxed()) as SendBatch
             };
-            let errand = node.push(traffic, courier, |queue| {
-                tickets.each.push(add(queue, request));
+            let direct_send = node.push(traffic, dispatcher, |queue| {
+                replies.each.push(add(queue, request));
                 for (other, other_traffic, request) in routed.by_ref() {
                     if other_traffic != traffic || !other.is_some_and(|other| Arc::ptr_eq(other, node)) {
                         next = Some((other, other_traffic, request));
                         break;
                     }
-                    tickets.each.push(add(queue, request));
+                    replies.each.push(add(queue, request));
                 }
             });
-            // Requests for several servers must travel at once, so their pumps take them.
-            tickets.errand = errand.filter(|_| next.is_none());
+            // Requests for several servers must travel at once, so their flushers take them.
+            replies.direct_send = direct_send.filter(|_| next.is_none());
         }
-        tickets
+        replies
     }
 }
 
 impl Store for RedisStore {
     fn read(&self, addresses: &mut dyn Iterator<Item = &Address>, source: Source) -> PendingReplies {
-        self.submit(addresses, source, |address| (address, self.large.for_read(address)), Queue::read)
+        self.submit(addresses, source, |address| (address, self.large.for_read(address)), Unsent::read)
     }
 
     fn run(&self, ops: Vec<Op>) -> PendingReplies {
-        self.submit(ops.into_iter(), Source::Primary, |op| (&op.address, self.large.for_op(op)), Queue::run)
+        self.submit(ops.into_iter(), Source::Primary, |op| (&op.address, self.large.for_op(op)), Unsent::run)
     }
 
     fn clear<'a>(&'a self, prefix: &'a Address) -> BoxFuture<'a, Result<(), StoreError>> {
@@ -186,10 +189,10 @@ impl Store for RedisStore {
     }
 
     fn unreachable(&self) -> Vec<String> {
-        let map = self.router.map.load();
-        if map.shards.is_empty() {
+        let topology = self.router.topology.load();
+        if topology.shards.is_empty() {
             return vec!["the primary".to_owned()];
         }
-        map.primaries().filter(|node| !node.is_reachable()).map(|node| node.name.clone()).collect()
+        topology.primaries().filter(|node| !node.is_reachable()).map(|node| node.name.clone()).collect()
     }
 }

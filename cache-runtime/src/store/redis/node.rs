@@ -12,9 +12,9 @@ use tokio::runtime::{Handle, Id};
 use tokio::sync::{Notify, watch};
 
 use super::clock::ServerClock;
+use super::connection::{Connection, SendError};
 use super::deadline::Deadlines;
-use super::lane::{Lane, Queue, Sender};
-use super::link::{Link, LinkError};
+use super::queue::{SendBatch, SendQueue, Unsent};
 use crate::observe::StoreObserver;
 use crate::store::{Listener, Notice, StoreError};
 
@@ -31,11 +31,11 @@ pub(super) struct Common {
     pub background: Handle,
     pub listener: OnceLock<Listener>,
     /// Asks for the topology to be looked up again.
-    pub topology_in_doubt: Notify,
+    pub refresh_topology: Notify,
 }
 
 impl Common {
-    pub(super) fn tell(&self, notice: Notice<'_>) {
+    pub(super) fn notify(&self, notice: Notice<'_>) {
         if let Some(listener) = self.listener.get() {
             listener(notice);
         }
@@ -67,10 +67,10 @@ pub(super) enum Traffic {
 
 /// A connection and its queue, on one executor. Each executor has its own: a request then crosses
 /// no thread, and neither the end of an executor nor a blocked one affects the others.
-struct Outlet {
+struct ExecutorQueue {
     executor: Id,
     traffic: Traffic,
-    lane: Lane,
+    queue: SendQueue,
 }
 
 pub(super) struct Node {
@@ -81,21 +81,21 @@ pub(super) struct Node {
     common: Arc<Common>,
     /// Holds the cause while the breaker is open.
     breaker: watch::Sender<Option<StoreError>>,
-    outlets: ArcSwap<Vec<Arc<Outlet>>>,
-    adding_outlet: Mutex<()>,
+    queues: ArcSwap<Vec<Arc<ExecutorQueue>>>,
+    adding_queue: Mutex<()>,
     /// For heartbeats and rare commands. It lives on the background executor.
-    control: Link,
+    control: Connection,
 }
 
 impl Node {
     pub(super) fn start(info: ConnectionInfo, role: Role, common: Arc<Common>) -> Arc<Self> {
         let node = Arc::new(Self {
             name: info.addr().to_string(),
-            control: Self::link_to(&info, role, &common),
+            control: Self::connection_to(&info, role, &common),
             clock: ServerClock::new(),
             breaker: watch::Sender::new(None),
-            outlets: ArcSwap::default(),
-            adding_outlet: Mutex::default(),
+            queues: ArcSwap::default(),
+            adding_queue: Mutex::default(),
             info,
             role,
             common,
@@ -105,38 +105,40 @@ impl Node {
         node
     }
 
-    fn link_to(info: &ConnectionInfo, role: Role, common: &Common) -> Link {
-        Link::new(
+    fn connection_to(info: &ConnectionInfo, role: Role, common: &Common) -> Connection {
+        Connection::new(
             info,
             (common.clustered && role == Role::Replica).then_some("READONLY"),
             common.deadlines.clone(),
         )
     }
 
-    /// Queues requests on this executor's lane. A new lane sends them through `sender(its link)`.
+    /// Queues requests on this executor's queue. A new queue sends them through `sender(its connection)`.
     #[inline]
     pub(super) fn push(
         &self,
         traffic: Traffic,
-        sender: impl FnOnce(Link) -> Sender,
-        add: impl FnOnce(&mut Queue),
+        sender: impl FnOnce(Connection) -> SendBatch,
+        add: impl FnOnce(&mut Unsent),
     ) -> Option<BoxFuture<'static, ()>> {
         let executor = Handle::current().id();
-        let is_ours = |outlet: &&Arc<Outlet>| outlet.executor == executor && outlet.traffic == traffic;
-        if let Some(outlet) = self.outlets.load().iter().find(is_ours) {
-            return outlet.lane.push(add);
+        let is_ours = |entry: &&Arc<ExecutorQueue>| entry.executor == executor && entry.traffic == traffic;
+        if let Some(entry) = self.queues.load().iter().find(is_ours) {
+            return entry.queue.push(add);
         }
-        let _adding = self.adding_outlet.lock();
-        let outlets = self.outlets.load_full();
-        if let Some(outlet) = outlets.iter().find(is_ours) {
-            return outlet.lane.push(add);
+        let _adding = self.adding_queue.lock();
+        let queues = self.queues.load_full();
+        if let Some(entry) = queues.iter().find(is_ours) {
+            return entry.queue.push(add);
         }
         let max_batch = if traffic == Traffic::Small { 256 } else { 8 };
-        let lane = Lane::start(max_batch, sender(Self::link_to(&self.info, self.role, &self.common)));
-        let errand = lane.push(add);
-        let open = outlets.iter().filter(|outlet| !outlet.lane.is_closed()).cloned();
-        self.outlets.store(Arc::new(open.chain([Arc::new(Outlet { executor, traffic, lane })]).collect()));
-        errand
+        let queue =
+            SendQueue::start(max_batch, sender(Self::connection_to(&self.info, self.role, &self.common)));
+        let direct_send = queue.push(add);
+        let open = queues.iter().filter(|entry| !entry.queue.is_closed()).cloned();
+        self.queues
+            .store(Arc::new(open.chain([Arc::new(ExecutorQueue { executor, traffic, queue })]).collect()));
+        direct_send
     }
 
     pub(super) fn is_reachable(&self) -> bool {
@@ -146,7 +148,7 @@ impl Node {
     /// Sends through the breaker: at once an error while it is open, and a failure opens it.
     pub(super) async fn send(
         &self,
-        link: &Link,
+        connection: &Connection,
         commands: &Pipeline,
         traffic: Traffic,
     ) -> Result<Vec<Value>, StoreError> {
@@ -155,8 +157,8 @@ impl Node {
         }
         let started = Instant::now();
         let replies = match traffic {
-            Traffic::Small => link.send(commands, 1).await,
-            Traffic::Large => Box::pin(self.send_patiently(link, commands)).await,
+            Traffic::Small => connection.send(commands, 1).await,
+            Traffic::Large => Box::pin(self.send_large(connection, commands)).await,
         };
         let replies = replies.map_err(|error| self.trip(&error))?;
         self.common.observer.latency(started.elapsed());
@@ -164,16 +166,20 @@ impl Node {
     }
 
     /// A transfer may take many timeouts, but only while the server still answers its heartbeat.
-    async fn send_patiently(&self, link: &Link, commands: &Pipeline) -> Result<Vec<Value>, LinkError> {
+    async fn send_large(
+        &self,
+        connection: &Connection,
+        commands: &Pipeline,
+    ) -> Result<Vec<Value>, SendError> {
         let mut breaker = self.breaker.subscribe();
         tokio::select! {
-            replies = link.send(commands, 20) => replies,
-            _ = breaker.wait_for(Option::is_some) => Err(LinkError::Timeout),
+            replies = connection.send(commands, 20) => replies,
+            _ = breaker.wait_for(Option::is_some) => Err(SendError::Timeout),
         }
     }
 
     /// Sends rare commands, from any executor.
-    pub(super) async fn ask(self: &Arc<Self>, commands: Pipeline) -> Result<Vec<Value>, StoreError> {
+    pub(super) async fn query(self: &Arc<Self>, commands: Pipeline) -> Result<Vec<Value>, StoreError> {
         let node = Arc::clone(self);
         let send = async move { node.send(&node.control, &commands, Traffic::Small).await };
         self.common.background.spawn(send).await.map_err(StoreError::new)?
@@ -181,23 +187,27 @@ impl Node {
 
     /// Sends on a new connection, whose state the commands may change, and past the breaker, which a
     /// denied heartbeat opens too.
-    pub(super) async fn ask_aside(&self, commands: &Pipeline) -> Result<Vec<Value>, StoreError> {
-        let replies = Link::new(&self.info, None, self.common.deadlines.clone()).send(commands, 1).await;
+    pub(super) async fn query_on_new_connection(
+        &self,
+        commands: &Pipeline,
+    ) -> Result<Vec<Value>, StoreError> {
+        let replies =
+            Connection::new(&self.info, None, self.common.deadlines.clone()).send(commands, 1).await;
         replies.map_err(|error| StoreError::new(format_args!("{}: {error}", self.name)))
     }
 
-    fn trip(&self, error: &LinkError) -> StoreError {
-        let Common { observer, topology_in_doubt, .. } = &*self.common;
+    fn trip(&self, error: &SendError) -> StoreError {
+        let Common { observer, refresh_topology, .. } = &*self.common;
         match error {
-            LinkError::Timeout => observer.timeout(&self.name),
-            LinkError::Failed(cause) => observer.error(&self.name, cause),
+            SendError::Timeout => observer.timeout(&self.name),
+            SendError::Failed(cause) => observer.error(&self.name, cause),
         }
         let cause = StoreError::new(format_args!("{}: {error}", self.name));
         if self.breaker.send_replace(Some(cause.clone())).is_none() {
             observer.breaker_opened(&self.name);
-            topology_in_doubt.notify_one();
+            refresh_topology.notify_one();
             if self.role == Role::Primary {
-                self.common.tell(Notice::Disrupted);
+                self.common.notify(Notice::Disrupted);
             }
         }
         cause
@@ -231,7 +241,7 @@ impl Node {
             Ok(()) if recovering => {
                 node.common.observer.breaker_closed(&node.name);
                 node.breaker.send_replace(None);
-                node.common.tell(Notice::Reachable);
+                node.common.notify(Notice::Reachable);
             }
             Ok(()) => {}
             Err(error) => drop(node.trip(&error)),

@@ -2,7 +2,7 @@
 
 use redis::Value;
 
-use super::link::describe;
+use super::connection::describe;
 use super::router::Router;
 use crate::store::{Source, StoreError};
 
@@ -34,10 +34,10 @@ pub(super) async fn check(router: &Router) -> Result<(), StoreError> {
     for trial in &trials {
         commands.cmd(trial[0]).arg(&trial[1..]);
     }
-    let node = router.map.load().node_for(key.as_bytes(), Source::Primary).cloned();
+    let node = router.topology.load().node_for(key.as_bytes(), Source::Primary).cloned();
     let node = node.ok_or_else(super::no_primary)?;
     let mut denied = Vec::new();
-    for (trial, reply) in trials.iter().zip(node.ask_aside(&commands).await?) {
+    for (trial, reply) in trials.iter().zip(node.query_on_new_connection(&commands).await?) {
         let Value::ServerError(error) = reply else { continue };
         let cause = describe(&error);
         match error.code() {

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use redis::ConnectionInfo;
 
-use super::discovery::{Discovery, Layout};
+use super::discovery::{Discovery, ShardAddresses};
 use super::node::{Common, Node, Role};
 use super::servers::Servers;
 use crate::store::{Notice, Source, StoreError};
@@ -23,7 +23,7 @@ pub(super) struct Shard {
 }
 
 #[derive(Default)]
-pub(super) struct Map {
+pub(super) struct Topology {
     pub shards: Vec<Shard>,
     /// Each slot's shard. Empty where one shard has every key.
     slots: Vec<u16>,
@@ -31,7 +31,7 @@ pub(super) struct Map {
     replica_choice: usize,
 }
 
-impl Map {
+impl Topology {
     #[inline]
     pub(super) fn node_for(&self, key: &[u8], source: Source) -> Option<&Arc<Node>> {
         let shard = if self.slots.is_empty() { 0 } else { self.slots[slot_of(key)] };
@@ -63,7 +63,7 @@ fn slot_of(key: &[u8]) -> usize {
 
 pub(super) struct Router {
     pub common: Arc<Common>,
-    pub map: ArcSwap<Map>,
+    pub topology: ArcSwap<Topology>,
     nodes: Mutex<HashMap<(String, Role), Weak<Node>>>,
     discovery: tokio::sync::Mutex<Discovery>,
     replica_choice: usize,
@@ -75,7 +75,7 @@ impl Router {
         let (first_guess, interval) = (discovery.first_guess(), discovery.interval());
         let router = Arc::new(Self {
             common,
-            map: ArcSwap::default(),
+            topology: ArcSwap::default(),
             nodes: Mutex::default(),
             discovery: discovery.into(),
             replica_choice: fastrand::usize(..),
@@ -99,42 +99,42 @@ impl Router {
     }
 
     /// Looks the topology up now.
-    pub(super) async fn refresh(self: &Arc<Self>) -> Result<Arc<Map>, StoreError> {
+    pub(super) async fn refresh(self: &Arc<Self>) -> Result<Arc<Topology>, StoreError> {
         let router = Arc::clone(self);
         let look_up = async move {
             let mut discovery = router.discovery.lock().await;
-            let map = router.adopt(discovery.shards().await?);
-            if map.primaries().any(|node| !node.is_reachable()) {
-                // This informant may be cut off along with the old primary.
-                discovery.next_informant();
+            let topology = router.adopt(discovery.shards().await?);
+            if topology.primaries().any(|node| !node.is_reachable()) {
+                // This candidate may be cut off along with the old primary.
+                discovery.ask_next_server();
             }
-            Ok(map)
+            Ok(topology)
         };
         self.common.background.spawn(look_up).await.map_err(StoreError::new)?
     }
 
-    fn adopt(&self, layouts: Vec<Layout>) -> Arc<Map> {
-        let mut map = Map { replica_choice: self.replica_choice, ..Map::default() };
-        for Layout { primary, replicas, slots } in layouts {
+    fn adopt(&self, layouts: Vec<ShardAddresses>) -> Arc<Topology> {
+        let mut topology = Topology { replica_choice: self.replica_choice, ..Topology::default() };
+        for ShardAddresses { primary, replicas, slots } in layouts {
             for slot in slots.into_iter().flatten() {
-                map.slots.resize(SLOTS, 0);
-                map.slots[usize::from(slot) % SLOTS] = map.shards.len() as u16;
+                topology.slots.resize(SLOTS, 0);
+                topology.slots[usize::from(slot) % SLOTS] = topology.shards.len() as u16;
             }
             let replicas = replicas.into_iter().map(|info| self.node(info, Role::Replica)).collect();
-            map.shards.push(Shard { primary: self.node(primary, Role::Primary), replicas });
+            topology.shards.push(Shard { primary: self.node(primary, Role::Primary), replicas });
         }
-        let map = Arc::new(map);
-        if !map.has_primaries_of(&self.map.swap(Arc::clone(&map))) {
-            self.common.tell(Notice::Disrupted);
+        let topology = Arc::new(topology);
+        if !topology.has_primaries_of(&self.topology.swap(Arc::clone(&topology))) {
+            self.common.notify(Notice::Disrupted);
         }
-        map
+        topology
     }
 
     /// Ends with the background executor.
     async fn follow(self: Arc<Self>, interval: Duration) {
         loop {
             let settled = match self.refresh().await {
-                Ok(map) => map.primaries().all(|node| node.is_reachable()),
+                Ok(topology) => topology.primaries().all(|node| node.is_reachable()),
                 Err(error) => {
                     self.common.observer.error("topology", &error);
                     false
@@ -142,7 +142,7 @@ impl Router {
             };
             tokio::time::sleep(PAUSE).await;
             let pause = if settled { interval } else { PAUSE };
-            let _ = tokio::time::timeout(pause, self.common.topology_in_doubt.notified()).await;
+            let _ = tokio::time::timeout(pause, self.common.refresh_topology.notified()).await;
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use redis::{Pipeline, Value};
 
 use super::node::Node;
-use super::router::{Map, Router};
+use super::router::{Router, Topology};
 use crate::address::Address;
 use crate::store::{Op, Status, Store, StoreError};
 
@@ -36,7 +36,7 @@ impl<'a> Scan<'a> {
 }
 
 async fn ask_one(node: &Arc<Node>, command: Pipeline) -> Result<Value, StoreError> {
-    let reply = node.ask(command).await?.swap_remove(0);
+    let reply = node.query(command).await?.swap_remove(0);
     reply.extract_error().map_err(|error| StoreError::new(format_args!("{}: {error}", node.name)))
 }
 
@@ -45,19 +45,19 @@ pub(super) async fn clear(
     router: &Arc<Router>,
     prefix: &Address,
 ) -> Result<(), StoreError> {
-    let map = if router.common.clustered {
+    let topology = if router.common.clustered {
         clear_cluster(store, router, prefix).await?
     } else {
-        let map = router.map.load_full();
-        sweep(store, &map, prefix).await?;
-        map
+        let topology = router.topology.load_full();
+        sweep(store, &topology, prefix).await?;
+        topology
     };
     let mut announce = redis::pipe();
     announce
         .cmd("PUBLISH")
         .arg(&router.common.channel)
         .arg([Status::Changed.bytes(), prefix.bytes()].concat());
-    ask_one(map.primaries().next().ok_or_else(super::no_primary)?, announce).await.map(drop)
+    ask_one(topology.primaries().next().ok_or_else(super::no_primary)?, announce).await.map(drop)
 }
 
 /// A migrating key can slip from a shard not yet swept to one that is. While no slot changes hands
@@ -66,23 +66,23 @@ async fn clear_cluster(
     store: &dyn Store,
     router: &Arc<Router>,
     prefix: &Address,
-) -> Result<Arc<Map>, StoreError> {
+) -> Result<Arc<Topology>, StoreError> {
     const ATTEMPTS: usize = 8;
-    let mut map = router.refresh().await?;
+    let mut topology = router.refresh().await?;
     for _ in 0..ATTEMPTS {
-        sweep(store, &map, prefix).await?;
-        sweep(store, &map, prefix).await?;
-        let swept = std::mem::replace(&mut map, router.refresh().await?);
-        if map.places_keys_like(&swept) {
-            return Ok(map);
+        sweep(store, &topology, prefix).await?;
+        sweep(store, &topology, prefix).await?;
+        let swept = std::mem::replace(&mut topology, router.refresh().await?);
+        if topology.places_keys_like(&swept) {
+            return Ok(topology);
         }
     }
     Err(StoreError::new("slots kept moving during the clear"))
 }
 
 /// Sweeps every shard that it can, and then fails if there was one that it could not.
-async fn sweep(store: &dyn Store, map: &Map, prefix: &Address) -> Result<(), StoreError> {
-    let shards = map.primaries().map(|node| async move {
+async fn sweep(store: &dyn Store, topology: &Topology, prefix: &Address) -> Result<(), StoreError> {
+    let shards = topology.primaries().map(|node| async move {
         let mut scan = Scan::new(node, prefix.bytes());
         while let Some(keys) = scan.next_page().await? {
             let ops = keys.iter().map(|key| Op::delete(Address::new(key))).collect();

@@ -9,7 +9,7 @@ use redis::{Msg, Value};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::link::{CONNECT_PATIENCE, LinkError, within};
+use super::connection::{CONNECT_TIMEOUTS, SendError, within};
 use super::node::{Common, Node, retry_pauses};
 use super::router::Router;
 use crate::address::Address;
@@ -26,19 +26,19 @@ pub(super) async fn keep_subscribed(router: Arc<Router>, state: watch::Sender<St
     let mut pauses = retry_pauses();
     loop {
         // On Cluster every node hears every notice, so any primary will do.
-        let map = router.map.load_full();
-        let reachable: Vec<_> = map.primaries().filter(|node| node.is_reachable()).cloned().collect();
-        drop(map);
+        let topology = router.topology.load_full();
+        let reachable: Vec<_> = topology.primaries().filter(|node| node.is_reachable()).cloned().collect();
+        drop(topology);
         if let Some(node) = fastrand::choice(reachable) {
-            let error = match within(&common.deadlines, CONNECT_PATIENCE, subscribe(&node, common)).await {
+            let error = match within(&common.deadlines, CONNECT_TIMEOUTS, subscribe(&node, common)).await {
                 Ok((sink, stream)) => {
                     pauses = retry_pauses();
-                    common.tell(Notice::Subscribed);
-                    common.tell(heard(common, Instant::now()));
+                    common.notify(Notice::Subscribed);
+                    common.notify(heard(common, Instant::now()));
                     state.send_replace(Some(Ok(())));
                     let error = listen(&router, &node, sink, stream).await.err();
-                    common.tell(Notice::HeardUntil(Instant::now()));
-                    common.tell(Notice::Disrupted);
+                    common.notify(Notice::HeardUntil(Instant::now()));
+                    common.notify(Notice::Disrupted);
                     error
                 }
                 Err(error) => Some(error),
@@ -53,7 +53,7 @@ pub(super) async fn keep_subscribed(router: Arc<Router>, state: watch::Sender<St
     }
 }
 
-async fn subscribe(node: &Node, common: &Common) -> Result<(PubSubSink, PubSubStream), LinkError> {
+async fn subscribe(node: &Node, common: &Common) -> Result<(PubSubSink, PubSubStream), SendError> {
     let mut connection = redis::Client::open(node.info.clone())?.get_async_pubsub().await?;
     connection.subscribe(&common.channel).await?;
     Ok(connection.split())
@@ -70,9 +70,9 @@ async fn listen(
     node: &Arc<Node>,
     mut sink: PubSubSink,
     mut stream: PubSubStream,
-) -> Result<(), LinkError> {
+) -> Result<(), SendError> {
     let common = &router.common;
-    while router.map.load().primaries().any(|primary| Arc::ptr_eq(primary, node)) {
+    while router.topology.load().primaries().any(|primary| Arc::ptr_eq(primary, node)) {
         let mut beat = std::pin::pin!(async {
             tokio::time::sleep(HEARTBEAT).await;
             let pinged = Instant::now();
@@ -82,7 +82,7 @@ async fn listen(
             tokio::select! {
                 message = stream.next() => match message {
                     Some(message) => pass_on(common, &message),
-                    None => return Err(LinkError::Failed("the server closed the connection".into())),
+                    None => return Err(SendError::Failed("the server closed the connection".into())),
                 },
                 pinged = &mut beat => break pinged?,
             }
@@ -91,7 +91,7 @@ async fn listen(
         while let Some(Some(message)) = tokio::task::unconstrained(stream.next()).now_or_never() {
             pass_on(common, &message);
         }
-        common.tell(heard(common, pinged));
+        common.notify(heard(common, pinged));
     }
     Ok(())
 }
@@ -100,8 +100,8 @@ async fn listen(
 fn pass_on(common: &Common, message: &Msg) {
     let Some((status, address)) = message.get_payload_bytes().split_at_checked(1) else { return };
     match Status::read(status) {
-        Status::Woke => common.tell(Notice::Unlocked(&Address::new(address))),
-        Status::Changed => common.tell(Notice::Changed(&Address::new(address))),
+        Status::Woke => common.notify(Notice::Unlocked(&Address::new(address))),
+        Status::Changed => common.notify(Notice::Changed(&Address::new(address))),
         Status::Done | Status::Refused => {}
     }
 }

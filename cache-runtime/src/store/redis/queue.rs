@@ -35,83 +35,84 @@ impl Requests {
 }
 
 /// Requests that travel together. Dropping it fails them.
-pub(super) struct Draft {
+pub(super) struct RequestBatch {
     pub requests: Requests,
-    pub batch: Arc<SharedReplies>,
+    pub replies: Arc<SharedReplies>,
     bytes: usize,
 }
 
-impl Draft {
+impl RequestBatch {
     fn new(requests: Requests) -> Self {
-        Self { requests, batch: Arc::default(), bytes: 0 }
+        Self { requests, replies: Arc::default(), bytes: 0 }
     }
 
-    fn tickets(&self) -> usize {
-        Arc::strong_count(&self.batch) - 1
+    fn receivers(&self) -> usize {
+        Arc::strong_count(&self.replies) - 1
     }
 }
 
-impl Drop for Draft {
+impl Drop for RequestBatch {
     fn drop(&mut self) {
-        if !self.batch.is_answered() {
-            self.batch.answer(Err(StoreError::new("the connection is shutting down")));
+        if !self.replies.is_answered() {
+            self.replies.answer(Err(StoreError::new("the connection is shutting down")));
         }
     }
 }
 
 #[derive(Default)]
-pub(super) struct Queue {
+pub(super) struct Unsent {
     max_batch: usize,
-    reads: Option<Draft>,
+    reads: Option<RequestBatch>,
     /// Positions in `reads`, so that each key is asked for once.
     positions: HashTable<usize>,
-    ops: Option<Draft>,
-    full: VecDeque<Draft>,
-    /// How many callers have queued since the pump last took drafts.
+    ops: Option<RequestBatch>,
+    full: VecDeque<RequestBatch>,
+    /// How many callers have queued since the flusher last took batches.
     callers: usize,
     /// Whether it was more than one the time before.
     crowded: bool,
-    pump_is_busy: bool,
-    pump_is_gathering: bool,
-    errand_is_out: bool,
-    /// An errand that its caller dropped. It goes on, so that its timeout still finds a silent server.
-    orphan: Option<RoundTrip>,
-    pump: Option<Waker>,
+    flusher_is_busy: bool,
+    flusher_is_gathering: bool,
+    is_sending_directly: bool,
+    /// An direct_send that its caller dropped. It goes on, so that its timeout still finds a silent server.
+    abandoned: Option<RoundTrip>,
+    flusher: Option<Waker>,
     closed: bool,
 }
 
-impl Queue {
+impl Unsent {
     pub(super) fn read(&mut self, address: &Address) -> PendingReply {
         let capacity = if self.crowded { self.max_batch } else { 1 };
-        let draft =
-            self.reads.get_or_insert_with(|| Draft::new(Requests::Reads(Vec::with_capacity(capacity))));
-        let Requests::Reads(reads) = &mut draft.requests else { unreachable!() };
+        let batch = self
+            .reads
+            .get_or_insert_with(|| RequestBatch::new(Requests::Reads(Vec::with_capacity(capacity))));
+        let Requests::Reads(reads) = &mut batch.requests else { unreachable!() };
         let same = |&at: &usize| reads[at] == *address;
         let position = self.positions.entry(address.fingerprint(), same, |&at| reads[at].fingerprint());
         let position = *position.or_insert(reads.len()).get();
         if position == reads.len() {
             reads.push(address.clone());
         }
-        let ticket = draft.batch.pending(position);
+        let reply = batch.replies.pending(position);
         if reads.len() == self.max_batch {
-            self.seal_reads();
+            self.close_reads();
         }
-        ticket
+        reply
     }
 
     pub(super) fn run(&mut self, op: Op) -> PendingReply {
-        let draft = self.ops.get_or_insert_with(|| Draft::new(Requests::Ops(Vec::new())));
-        let Requests::Ops(ops) = &mut draft.requests else { unreachable!() };
-        let ticket = draft.batch.pending(ops.len());
-        draft.bytes += script::data(&op).len();
+        let batch = self.ops.get_or_insert_with(|| RequestBatch::new(Requests::Ops(Vec::new())));
+        let Requests::Ops(ops) = &mut batch.requests else { unreachable!() };
+        let reply = batch.replies.pending(ops.len());
+        batch.bytes += script::data(&op).len();
         ops.push(op);
-        if ops.len() == self.max_batch || draft.bytes >= MAX_BATCH_BYTES {
+        if ops.len() == self.max_batch || batch.bytes >= MAX_BATCH_BYTES {
             self.full.extend(self.ops.take());
         }
-        ticket
+        reply
     }
 
-    fn seal_reads(&mut self) {
+    fn close_reads(&mut self) {
         self.full.extend(self.reads.take());
         self.positions.clear();
     }
@@ -121,18 +122,18 @@ impl Queue {
     }
 
     fn is_quiet(&self) -> bool {
-        self.is_empty() && !(self.crowded || self.pump_is_busy || self.errand_is_out || self.closed)
+        self.is_empty() && !(self.crowded || self.flusher_is_busy || self.is_sending_directly || self.closed)
     }
 
     /// Skips what nobody waits for any more, which bounds the queue when the server is slow.
-    fn pop(&mut self) -> Option<Draft> {
+    fn pop(&mut self) -> Option<RequestBatch> {
         while !self.is_empty() {
             if self.full.is_empty() {
-                self.seal_reads();
+                self.close_reads();
                 self.full.extend(self.ops.take());
             }
-            if let Some(draft) = self.full.pop_front().filter(|draft| draft.tickets() > 0) {
-                return Some(draft);
+            if let Some(batch) = self.full.pop_front().filter(|batch| batch.receivers() > 0) {
+                return Some(batch);
             }
         }
         None
@@ -140,47 +141,50 @@ impl Queue {
 }
 
 type RoundTrip = BoxFuture<'static, ()>;
-pub(super) type Sender = Box<dyn Fn(Draft) -> RoundTrip + Send + Sync>;
+pub(super) type SendBatch = Box<dyn Fn(RequestBatch) -> RoundTrip + Send + Sync>;
 
 struct Shared {
-    queue: Mutex<Queue>,
-    send: Sender,
+    queue: Mutex<Unsent>,
+    send: SendBatch,
 }
 
-fn wake_pump(mut queue: MutexGuard<'_, Queue>) {
-    let pump = queue.pump.take();
+fn wake_flusher(mut queue: MutexGuard<'_, Unsent>) {
+    let flusher = queue.flusher.take();
     drop(queue);
-    pump.into_iter().for_each(Waker::wake);
+    flusher.into_iter().for_each(Waker::wake);
 }
 
-/// Dropping it ends the pump, once the queue is empty.
-pub(super) struct Lane(Arc<Shared>);
+/// Dropping it ends the flusher, once the queue is empty.
+pub(super) struct SendQueue(Arc<Shared>);
 
-impl Lane {
-    /// Starts the task that sends drafts, on the current executor.
-    pub(super) fn start(max_batch: usize, send: Sender) -> Self {
-        let shared = Arc::new(Shared { queue: Mutex::new(Queue { max_batch, ..Queue::default() }), send });
-        tokio::spawn(Pump(Arc::clone(&shared)).run());
+impl SendQueue {
+    /// Starts the task that sends batches, on the current executor.
+    pub(super) fn start(max_batch: usize, send: SendBatch) -> Self {
+        let shared = Arc::new(Shared { queue: Mutex::new(Unsent { max_batch, ..Unsent::default() }), send });
+        tokio::spawn(Flusher(Arc::clone(&shared)).run());
         Self(shared)
     }
 
-    /// A caller that has the lane to itself gets the round trip to run. Going through the pump would
+    /// A caller that has the queue to itself gets the round trip to run. Going through the flusher would
     /// cost it two more task switches, and with them a wake-up of another thread.
     #[inline]
-    pub(super) fn push(&self, add: impl FnOnce(&mut Queue)) -> Option<RoundTrip> {
+    pub(super) fn push(&self, add: impl FnOnce(&mut Unsent)) -> Option<RoundTrip> {
         let mut queue = self.0.queue.lock();
         let was_quiet = queue.is_quiet();
         add(&mut queue);
         if was_quiet && queue.full.is_empty() {
-            let draft = queue.pop()?;
-            queue.errand_is_out = true;
+            let batch = queue.pop()?;
+            queue.is_sending_directly = true;
             drop(queue);
-            return Some(Box::pin(Errand { trip: Some((self.0.send)(draft)), lane: Arc::clone(&self.0) }));
+            return Some(Box::pin(DirectSend {
+                trip: Some((self.0.send)(batch)),
+                queue: Arc::clone(&self.0),
+            }));
         }
         queue.callers += 1;
         while queue.closed && queue.pop().is_some() {}
-        if !queue.pump_is_gathering || queue.callers >= ENOUGH_CALLERS {
-            wake_pump(queue);
+        if !queue.flusher_is_gathering || queue.callers >= ENOUGH_CALLERS {
+            wake_flusher(queue);
         }
         None
     }
@@ -191,20 +195,20 @@ impl Lane {
     }
 }
 
-impl Drop for Lane {
+impl Drop for SendQueue {
     fn drop(&mut self) {
         let mut queue = self.0.queue.lock();
         queue.closed = true;
-        wake_pump(queue);
+        wake_flusher(queue);
     }
 }
 
-struct Errand {
+struct DirectSend {
     trip: Option<RoundTrip>,
-    lane: Arc<Shared>,
+    queue: Arc<Shared>,
 }
 
-impl Future for Errand {
+impl Future for DirectSend {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
@@ -216,62 +220,62 @@ impl Future for Errand {
     }
 }
 
-impl Drop for Errand {
+impl Drop for DirectSend {
     fn drop(&mut self) {
-        let mut queue = self.lane.queue.lock();
+        let mut queue = self.queue.queue.lock();
         if self.trip.is_some() && !queue.closed {
-            queue.orphan = self.trip.take();
-            wake_pump(queue);
+            queue.abandoned = self.trip.take();
+            wake_flusher(queue);
         } else {
-            queue.errand_is_out = false;
+            queue.is_sending_directly = false;
         }
     }
 }
 
-struct Pump(Arc<Shared>);
+struct Flusher(Arc<Shared>);
 
-impl Pump {
+impl Flusher {
     async fn run(self) {
         let mut in_flight = Vec::new();
         while poll_fn(|cx| self.poll_work(&mut in_flight, cx)).await {
             self.gather().await;
             let mut queue = self.0.queue.lock();
-            queue.pump_is_gathering = false;
-            if let Some(orphan) = queue.orphan.take() {
-                queue.errand_is_out = false;
-                in_flight.push(orphan);
+            queue.flusher_is_gathering = false;
+            if let Some(abandoned) = queue.abandoned.take() {
+                queue.is_sending_directly = false;
+                in_flight.push(abandoned);
             }
-            (queue.crowded, queue.callers, queue.pump_is_busy) = (queue.callers > 1, 0, true);
+            (queue.crowded, queue.callers, queue.flusher_is_busy) = (queue.callers > 1, 0, true);
             while in_flight.len() < MAX_IN_FLIGHT
-                && let Some(draft) = queue.pop()
+                && let Some(batch) = queue.pop()
             {
-                in_flight.push((self.0.send)(draft));
+                in_flight.push((self.0.send)(batch));
             }
         }
     }
 
     /// Lets runnable callers queue. The executor runs a woken task next, so each would otherwise travel alone.
     async fn gather(&self) {
-        let pump = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        let flusher = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         {
             let mut queue = self.0.queue.lock();
             if queue.callers >= ENOUGH_CALLERS {
                 return;
             }
-            (queue.pump, queue.pump_is_gathering) = (Some(pump), true);
+            (queue.flusher, queue.flusher_is_gathering) = (Some(flusher), true);
         }
         tokio::task::yield_now().await;
     }
 
-    /// Drives the round trips until there is room and work for another. False once the lane is done.
+    /// Drives the round trips until there is room and work for another. False once the queue is done.
     fn poll_work(&self, in_flight: &mut Vec<RoundTrip>, cx: &mut Context<'_>) -> Poll<bool> {
         // Not `FuturesUnordered`, which yields, and so puts this task behind every caller that it has woken.
         in_flight.retain_mut(|trip| trip.as_mut().poll(cx).is_pending());
         let mut queue = self.0.queue.lock();
-        queue.pump_is_busy = !in_flight.is_empty();
-        match (queue.is_empty() && queue.orphan.is_none(), in_flight.len()) {
+        queue.flusher_is_busy = !in_flight.is_empty();
+        match (queue.is_empty() && queue.abandoned.is_none(), in_flight.len()) {
             (true, 0) if queue.closed => return Poll::Ready(false),
-            (true, _) => queue.pump = Some(cx.waker().clone()),
+            (true, _) => queue.flusher = Some(cx.waker().clone()),
             (false, MAX_IN_FLIGHT..) => {}
             (false, _) => {
                 return Poll::Ready(true);
@@ -281,14 +285,14 @@ impl Pump {
     }
 }
 
-impl Drop for Pump {
+impl Drop for Flusher {
     fn drop(&mut self) {
         let mut queue = self.0.queue.lock();
         queue.closed = true;
         while queue.pop().is_some() {}
         // It may own the node, whose drop takes this lock.
-        let orphan = queue.orphan.take();
+        let abandoned = queue.abandoned.take();
         drop(queue);
-        drop(orphan);
+        drop(abandoned);
     }
 }
