@@ -1,13 +1,11 @@
 //! The second stage: options that are missing, contradict each other or do not fit the function.
 
 use proc_macro2::{Ident, Span};
-use syn::{Error, Expr, Lit, Result};
+use syn::{Error, Expr, Result};
 
 use crate::attribute::Attribute;
-use crate::parse::{Copying, Function, Options, Passing, Template, bail};
+use crate::parse::{Copying, Function, Given, Options, Passing, Template, Word, bail, chosen, name_of};
 use crate::tokens::{mentions, suggest};
-
-pub const CACHE_NAME_RULE: &str = "a cache name is 1 to 100 ASCII letters, digits, `_`, `.` or `-`";
 
 /// The runtime's default, in seconds.
 const DEFAULT_TTL: f64 = 600.0;
@@ -15,8 +13,7 @@ const DEFAULT_TTL: f64 = 600.0;
 /// Also writes the key where it was left out, and binds the templates to the arguments.
 pub fn check(attribute: Attribute, options: &mut Options, function: &Function) -> Result<()> {
     check_required(attribute, options)?;
-    check_cache_name(options)?;
-    check_amounts(options)?;
+    check_against_ttl(options)?;
     check_combinations(options)?;
     check_skip(options, function)?;
     bind_templates(attribute, options, function)?;
@@ -32,85 +29,65 @@ pub fn check(attribute: Attribute, options: &mut Options, function: &Function) -
 }
 
 fn check_required(attribute: Attribute, options: &Options) -> Result<()> {
-    let cache = ("cache", "cache = \"name\"");
+    let cache = (options.cache.is_some(), "cache = \"name\"");
     let required: &[_] = match attribute {
         Attribute::Cacheable => &[cache],
-        Attribute::Batch => &[cache, ("each", "each(id in ids)")],
-        Attribute::Put => &[cache, ("key", "key = \"{id}\"")],
-        Attribute::Lock => &[("key", "key = \"name:{id}\"")],
-        Attribute::Evict if options.first_given(&["key", "all"]).is_some() => &[cache],
+        Attribute::Batch => &[cache, (options.each.is_some(), "each(id in ids)")],
+        Attribute::Put => &[cache, (options.key.is_some(), "key = \"{id}\"")],
+        Attribute::Lock => &[(options.key.is_some(), "key = \"name:{id}\"")],
+        Attribute::Evict if options.key.is_some() || options.all.is_some() => &[cache],
         Attribute::Evict => &[],
     };
-    match required.iter().find(|(option, _)| options.given(option).is_none()) {
+    match required.iter().find(|(is_given, _)| !is_given) {
         Some((_, example)) => Err(on_attribute(format!("`#[{}]` needs `{example}`", attribute.name()))),
         None => Ok(()),
     }
 }
 
-fn check_cache_name(options: &Options) -> Result<()> {
-    let is_name = |name: &str| {
-        (1..=100).contains(&name.len())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+fn check_against_ttl(options: &Options) -> Result<()> {
+    let (ttl, described) = match (&options.ttl, &options.ttl_from) {
+        (Some(ttl), _) => (ttl.amount, "`ttl`"),
+        (None, Some(_)) => (None, "`ttl`"),
+        (None, None) => (Some(DEFAULT_TTL), "`ttl`, which is `10m` by default"),
     };
-    match &options.cache {
-        Some(Expr::Lit(syn::ExprLit { lit: Lit::Str(name), .. })) if !is_name(&name.value()) => {
-            bail!(name, "{CACHE_NAME_RULE}")
-        }
-        None | Some(Expr::Lit(syn::ExprLit { lit: Lit::Str(_), .. }) | Expr::Path(_) | Expr::Macro(_)) => {
-            Ok(())
-        }
-        Some(other) => bail!(other, "expected a name in quotes, or the path of a `&str` constant"),
-    }
-}
-
-fn check_amounts(options: &Options) -> Result<()> {
-    for name in
-        options.policy.iter().filter(|setting| setting.amount == Some(0.0)).map(|setting| &setting.name)
+    let Some(ttl) = ttl else { return Ok(()) };
+    if let Some(jitter) = &options.jitter
+        && jitter.amount > Some(ttl)
     {
-        if !["wait", "jitter", "version"].iter().any(|may_be_zero| name == may_be_zero) {
-            bail!(name, "`{name}` must be more than zero");
-        }
+        bail!(jitter.name, "`jitter` makes entries expire earlier, so it cannot exceed {described}");
     }
-    let (ttl, described) = match options.first_given(&["ttl", "ttl_from"]) {
-        Some(_) => (options.amount("ttl"), "`ttl`"),
-        None => (Some(DEFAULT_TTL), "`ttl`, which is `10m` by default"),
-    };
-    let against_ttl = |option| Some((options.given(option)?, options.amount(option)?, ttl?));
-    if let Some((name, jitter, ttl)) = against_ttl("jitter")
-        && jitter > ttl
+    if let Some(ahead) = &options.refresh_ahead
+        && ahead.amount >= Some(ttl)
     {
-        bail!(name, "`jitter` makes entries expire earlier, so it cannot exceed {described}");
-    }
-    if let Some((name, ahead, ttl)) = against_ttl("refresh_ahead")
-        && ahead >= ttl
-    {
-        bail!(name, "every hit would refresh: `refresh_ahead` must be shorter than {described}");
+        bail!(ahead.name, "every hit would refresh: `refresh_ahead` must be shorter than {described}");
     }
     Ok(())
 }
 
 fn check_combinations(options: &Options) -> Result<()> {
-    if let (Some(_), Some(xfetch)) = (options.given("refresh_ahead"), options.given("xfetch")) {
-        bail!(xfetch, "`xfetch` and `refresh_ahead` both decide when to refresh early: keep one");
+    if let (Some(_), Some(xfetch)) = (&options.refresh_ahead, &options.xfetch) {
+        bail!(xfetch.name, "`xfetch` and `refresh_ahead` both decide when to refresh early: keep one");
     }
-    if let (Some(refresh), None) = (options.given("refresh"), options.refreshing()) {
+    if let Some(refresh) = &options.refresh
+        && !options.refreshes()
+    {
         bail!(
-            refresh,
+            refresh.name,
             "`refresh` does nothing without `stale_while_revalidate`, `refresh_ahead` or `xfetch`"
         );
     }
-    if let Some(stale) = options.chosen("on_outage", "stale")
-        && (options.given("local_ttl").is_none() || options.given("stale_if_error").is_none())
+    if let Some(stale) = chosen(&options.on_outage, Word::Stale)
+        && (options.local_ttl.is_none() || options.stale_if_error.is_none())
     {
         bail!(
             stale,
             "`on_outage = stale` serves the local copy, so it needs `local_ttl` and `stale_if_error`"
         );
     }
-    if let (Some(not_found), None) = (options.given("not_found"), options.given("negative_ttl")) {
-        bail!(not_found, "`not_found` needs `negative_ttl`, which says how long absence is stored");
+    if let (Some(not_found), None) = (&options.not_found, &options.negative_ttl) {
+        bail!(not_found.name, "`not_found` needs `negative_ttl`, which says how long absence is stored");
     }
-    if let Some(error) = options.not_found.as_ref().filter(|error| !matches!(error, Expr::Path(_))) {
+    if let Some(error) = options.not_found.as_deref().filter(|error| !matches!(error, Expr::Path(_))) {
         bail!(
             error,
             "`not_found` takes a variant without fields, such as `AppError::NotFound`, since only the \
@@ -121,7 +98,7 @@ fn check_combinations(options: &Options) -> Result<()> {
 }
 
 fn check_skip(options: &Options, function: &Function) -> Result<()> {
-    for name in &options.skip {
+    for name in options.skipped() {
         if function.argument(name).is_none() {
             let known: Vec<_> = function.arguments.iter().map(|argument| argument.name.to_string()).collect();
             bail!(
@@ -152,11 +129,11 @@ fn bind_templates(attribute: Attribute, options: &mut Options, function: &Functi
     if attribute == Attribute::Evict {
         scope.extend(function.result_variable());
     } else if options.key.is_none() {
-        options.key =
-            Some(Template::joining(scope.iter().filter(|name| !options.skip.contains(name)).cloned()));
+        let value = Template::joining(scope.iter().filter(|name| !options.skipped().contains(name)).cloned());
+        options.key = Some(Given { name: Ident::new("key", Span::call_site()), value });
     }
 
-    for template in options.key.iter_mut().chain(&mut options.tags) {
+    for template in options.templates_mut() {
         if let Some(unknown) =
             template.placeholders().map(|used| &used.root).find(|root| !scope.contains(root))
         {
@@ -182,12 +159,13 @@ fn check_nothing_forgotten(options: &Options, function: &Function, ids: Option<&
     let forgotten: Vec<_> = candidates
         .map(|argument| &argument.name)
         .filter(|name| {
-            *name != "self" && Some(*name) != ids && !key.uses(name) && !options.skip.contains(name)
+            *name != "self" && Some(*name) != ids && !key.uses(name) && !options.skipped().contains(name)
         })
         .collect();
     let Some(first) = forgotten.first() else { return Ok(()) };
-    let skip: Vec<_> = options.skip.iter().chain(forgotten.iter().copied()).map(Ident::to_string).collect();
-    let names = skip[options.skip.len()..].join("`, `");
+    let skip: Vec<_> =
+        options.skipped().iter().chain(forgotten.iter().copied()).map(Ident::to_string).collect();
+    let names = skip[options.skipped().len()..].join("`, `");
     bail!(
         first,
         "the key leaves out `{names}`, so one caller could get another's value. Add what changes the value to \
@@ -231,15 +209,15 @@ fn check_batch(options: &Options, function: &Function) -> Result<()> {
 }
 
 fn check_eviction(options: &Options, function: &Function) -> Result<()> {
-    match (options.given("cache"), options.given("key"), options.given("all")) {
+    match (name_of(&options.cache), &options.key, name_of(&options.all)) {
         (_, Some(_), Some(all)) => bail!(all, "`all` evicts every key: keep either it or `key`"),
-        (Some(cache), None, None) if options.tags.is_empty() => {
+        (Some(cache), None, None) if options.tags().is_empty() => {
             bail!(cache, "say what to evict from this cache: add `key = \"{{id}}\"` or `all`")
         }
         (Some(cache), None, None) => {
             bail!(cache, "tags reach across caches: remove `cache`, or add `key = \"{{id}}\"` or `all`")
         }
-        (None, ..) if options.tags.is_empty() => {
+        (None, ..) if options.tags().is_empty() => {
             return Err(on_attribute(
                 "`#[cache_evict]` needs `cache` with `key` or `all`, or `tags = […]`".into(),
             ));

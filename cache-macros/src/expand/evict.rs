@@ -30,7 +30,7 @@ impl Expansion<'_> {
     pub(super) fn evict(&self) -> TokenStream {
         let (private, runtime, body, hold) = (&self.private, self.runtime(), self.body(), self.hold());
         let Targets { before_body, after_ok } = self.targets();
-        let only_on_ok = self.options.given("only_on_ok").is_some();
+        let only_on_ok = self.options.only_on_ok.is_some();
         let look_at_output = (only_on_ok || !after_ok.is_empty()).then(|| {
             let returns = self.returns();
             let result = self.function.result_variable().unwrap_or_else(|| format_ident!("_"));
@@ -58,11 +58,11 @@ impl Expansion<'_> {
 
     fn targets(&self) -> Targets {
         let (options, cache, mut targets) = (self.options, self.cache(), Targets::default());
-        if options.given("all").is_some() {
+        if options.all.is_some() {
             targets.before_body.extend(quote!(__eviction.all(#cache);));
         }
-        let key = options.key.iter().map(|key| (key, quote!(key), quote!(#cache,)));
-        let tags = options.tags.iter().map(|tag| (tag, quote!(tag), quote!()));
+        let key = options.key.iter().map(|key| (&key.value, quote!(key), quote!(#cache,)));
+        let tags = options.tags().iter().map(|tag| (tag, quote!(tag), quote!()));
         for (index, (template, method, cache)) in key.chain(tags).enumerate() {
             let each = options.each.as_ref().filter(|each| template.uses(&each.variable));
             let result = self.function.result_variable().filter(|result| {

@@ -62,7 +62,7 @@ impl Expansion<'_> {
     /// The key with its tags.
     pub(super) fn item(&self) -> TokenStream {
         let (private, key) = (&self.private, self.key());
-        let tags = self.options.tags.iter().map(|tag| render(private, tag));
+        let tags = self.options.tags().iter().map(|tag| render(private, tag));
         quote!(#private::Item { key: #key, tags: ::std::vec![#(#tags),*] })
     }
 }

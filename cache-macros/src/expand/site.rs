@@ -7,9 +7,8 @@ use syn::{Expr, GenericArgument, PathArguments, Type};
 
 use super::Expansion;
 use crate::attribute::Attribute;
-use crate::parse::{Passing, holds_borrow};
+use crate::parse::{CACHE_NAME_RULE, Passing, Word, chosen, holds_borrow, name_of};
 use crate::tokens::{at, flatten, mentions, relocate};
-use crate::validate::CACHE_NAME_RULE;
 
 impl Expansion<'_> {
     /// Binds `__returns`, which tells by type whether the function returns a `Result`.
@@ -34,9 +33,16 @@ impl Expansion<'_> {
                 syn::ReturnType::Type(..) => self.function.output.span(),
             });
         }
-        let reason = self.options.first_given(&["map_err", "load_timeout", "not_found", "only_on_ok"]);
-        let fails = |option| self.options.chosen(option, "fail");
-        reason.or_else(|| fails("on_wait_timeout")).or_else(|| fails("on_outage")).map(Ident::span)
+        let options = self.options;
+        let reasons = [
+            name_of(&options.map_err),
+            name_of(&options.load_timeout),
+            name_of(&options.not_found),
+            name_of(&options.only_on_ok),
+            chosen(&options.on_wait_timeout, Word::Fail),
+            chosen(&options.on_outage, Word::Fail),
+        ];
+        reasons.into_iter().flatten().next().map(Ident::span)
     }
 
     /// Binds `__runtime`.
@@ -61,13 +67,13 @@ impl Expansion<'_> {
 
     /// Binds `__policy`.
     pub(super) fn policy(&self) -> TokenStream {
-        let (private, settings) = (&self.private, &self.options.policy);
+        let (private, options) = (&self.private, self.options);
         let names =
-            settings.iter().map(|setting| Ident::new(&setting.name.to_string(), at(setting.name.span())));
-        let values = settings.iter().map(|setting| &setting.value);
-        let on_wait_timeout = self.options.variant("on_wait_timeout").into_iter();
-        let on_outage = self.options.variant("on_outage").into_iter();
-        let constness = settings.iter().all(|setting| setting.is_const).then(|| quote!(const));
+            options.policy().map(|setting| Ident::new(&setting.name.to_string(), at(setting.name.span())));
+        let values = options.policy().map(|setting| &setting.tokens);
+        let on_wait_timeout = options.on_wait_timeout.iter().map(|choice| choice.variant());
+        let on_outage = options.on_outage.iter().map(|choice| choice.variant());
+        let constness = options.policy().all(|setting| setting.is_const).then(|| quote!(const));
         quote! {
             let __policy = &#constness {
                 #private::Policy {
@@ -82,7 +88,7 @@ impl Expansion<'_> {
 
     /// The cache's name, as an expression.
     pub(super) fn cache(&self) -> TokenStream {
-        let constant = match &self.options.cache {
+        let constant = match self.options.cache.as_deref() {
             Some(constant @ (Expr::Path(_) | Expr::Macro(_))) => constant,
             literal => return quote!(#literal),
         };
@@ -130,8 +136,7 @@ impl Expansion<'_> {
         let fail = self.fail().unwrap_or_else(|| none.clone());
         let errors =
             if may_borrow(&self.function.output) { none.clone() } else { quote!(__returns.error().cloner()) };
-        let local = options
-            .given("local_ttl")
+        let local = name_of(&options.local_ttl)
             .map_or_else(|| none.clone(), |name| relocate(&quote!(#value.local()), name.span()));
         let not_found = options.not_found.as_ref().map_or(
             none,
@@ -154,9 +159,10 @@ impl Expansion<'_> {
     /// The `Option` of a converter from `CacheError`, unless the options can produce no such error.
     fn fail(&self) -> Option<TokenStream> {
         let options = self.options;
-        let can_fail = options.chosen("on_wait_timeout", "load").is_none()
-            || options.chosen("on_outage", "fail").is_some()
-            || options.first_given(&["load_timeout", "map_err"]).is_some();
+        let can_fail = chosen(&options.on_wait_timeout, Word::Load).is_none()
+            || chosen(&options.on_outage, Word::Fail).is_some()
+            || options.load_timeout.is_some()
+            || options.map_err.is_some();
         (can_fail && self.attribute != Attribute::Put).then(|| {
             let converter = self.converter();
             quote!(__returns.fail(#converter))

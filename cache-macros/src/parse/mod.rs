@@ -5,11 +5,13 @@ mod function;
 mod options;
 mod setting;
 mod template;
+mod value;
 
 pub use borrows::{Copying, holds_borrow};
 pub use function::{Argument, Function, Passing};
-pub use options::{Each, Options};
+pub use options::Options;
 pub use template::{Part, Placeholder, Template};
+pub use value::{CACHE_NAME_RULE, Each, Given, Word, chosen, name_of};
 
 /// Returns an error that points at `$tokens`.
 macro_rules! bail {
