@@ -46,6 +46,10 @@ impl<'a> Call<'a> {
         }
     }
 
+    pub(super) fn is_lock(&self) -> bool {
+        *self.cache.name == *crate::address::LOCKS
+    }
+
     #[inline]
     pub(crate) fn policy(&self) -> &Policy {
         self.overridden.as_deref().unwrap_or(self.given)

@@ -99,9 +99,9 @@ impl Miss {
     }
 
     fn open_round(&self, call: &Call<'_>) -> Round {
-        let (key_life, ending) = match self.searches[0].intent {
-            Intent::Exclusive => (FENCE_MEMORY + call.policy().lease(), Ending::Unlocked),
-            _ => (call.policy().load_span(), Ending::Abandoned),
+        let (key_life, ending) = match call.is_lock() {
+            true => (FENCE_MEMORY + call.policy().lease(), Ending::Unlocked { reserve_for: Duration::ZERO }),
+            _ => (call.policy().load_span(), Ending::Unused),
         };
         // Until the reply comes, every lock that is asked for may be ours.
         let addresses = self.leaders().map(|search| search.target.address.clone()).collect();
@@ -173,6 +173,9 @@ impl Miss {
 
 impl Search {
     fn claim(&self, call: &Call<'_>) -> Action {
+        if call.is_lock() {
+            return Action::Lock { lease: call.policy().lease(), seniority: 0 };
+        }
         // Values that keep turning out unusable must not keep this caller from ever loading.
         let intent = if self.is_out_of_rounds() { Intent::Reload } else { self.intent };
         Action::Claim { lease: call.policy().lease(), intent, rejected: self.rejected.clone() }
@@ -219,7 +222,7 @@ impl Search {
             self.landing(as_of, None, result)
         };
         if let Stance::Leading(lead) = &self.stance
-            && self.intent != Intent::Exclusive
+            && self.target.address.cache_name() != crate::address::LOCKS
             && let Some(ended) = lead.watch(lock.epoch, last_round)
         {
             if failed { self.hear_failure(Some(ended), None) } else { self.count_barren_round(Some(ended)) }

@@ -32,8 +32,7 @@ impl Exclusive {
             cause: cause.into(),
         })?;
         let target = Target { address: call.cache.prefix.child(key), tags: Vec::new() };
-        let mut miss =
-            Miss::of(vec![Search::new(0, target, Intent::Exclusive)]).expect("there is one search");
+        let mut miss = Miss::of(vec![Search::new(0, target, Intent::Reload)]).expect("there is one search");
         loop {
             if let Some(load) = miss.claim(&call).await {
                 return Ok(Self(load));

@@ -17,7 +17,7 @@ use crate::engine::{Hold, Landed, Lease, Loading, Locks, Permits, Stored};
 use crate::error::CacheError;
 use crate::local::Provenance;
 use crate::observe::Event;
-use crate::store::{Action, Ending, Intent, Op, PendingReply, Status};
+use crate::store::{Action, Ending, Op, PendingReply, Status};
 use crate::time::{LONGEST, Tick};
 use crate::types::Erased;
 
@@ -94,8 +94,7 @@ impl Load {
         });
 
         let (permits, parent) = (std::mem::take(&mut miss.permits), miss.parent.as_deref());
-        let fence =
-            parts[0].1.filter(|_| parts[0].0.intent == Intent::Exclusive).map(|grant| grant.epoch.micros);
+        let fence = parts[0].1.filter(|_| call.is_lock()).map(|grant| grant.epoch.micros);
         let loading = Arc::new(Loading {
             token,
             has_permit: permits.has_any() || parent.is_some_and(|parent| parent.has_permit),
@@ -182,7 +181,7 @@ impl Load {
             match (grant, entry.zip(life)) {
                 (None, _) => {}
                 (Some(_), Some((entry, life))) => {
-                    let action = Action::Store { entry, is_put: false };
+                    let action = Action::Store { entry, purpose: crate::store::Purpose::Load };
                     ops.extend(with_tags(target, token, life + call.policy().grace(), action));
                 }
                 (Some(_), None) => {
@@ -238,7 +237,7 @@ impl Load {
 impl Drop for Load {
     /// A panic counts as a failed round. Otherwise a body that always panics would run once for each waiter.
     fn drop(&mut self) {
-        if std::thread::panicking() && self.round.locks.ending == Ending::Abandoned {
+        if std::thread::panicking() && self.round.locks.ending == Ending::Unused {
             self.announce_failure(None);
         }
     }

@@ -78,7 +78,7 @@ impl ReadyPut {
                 target,
                 put.token,
                 life + call.policy().grace(),
-                Action::Store { entry, is_put: true },
+                Action::Store { entry, purpose: crate::store::Purpose::Put },
             ));
         }
         let tickets = call.engine.store.run(ops).answered().await;

@@ -9,7 +9,8 @@ use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
 use super::{
-    Action, Ending, Intent, Listener, Notice, Op, PendingReplies, Source, Status, Store, StoreError,
+    Action, Ending, Intent, LAST_TRY, Listener, Notice, Op, PendingReplies, Purpose, Source, Status, Store,
+    StoreError,
 };
 use crate::address::Address;
 use crate::entry::{Epoch, LOCK_LEN, LockState, ValueId, value_epoch};
@@ -77,6 +78,7 @@ impl Step<'_> {
     fn run(&mut self) -> Bytes {
         let status = match &self.op.action {
             Action::Claim { lease, intent, rejected } => return self.claim(*lease, *intent, rejected),
+            Action::Lock { lease, seniority } => return self.lock(*lease, *seniority),
             Action::Tag if self.slot.lock.epoch.is_some() || !self.slot.stored.is_empty() => {
                 self.extend();
                 return self.slot.entry();
@@ -93,7 +95,7 @@ impl Step<'_> {
             }
             Action::Renew { .. } => Status::Refused,
             Action::Release(ending) => self.release(*ending),
-            Action::Store { entry, is_put } => self.store(entry, *is_put),
+            Action::Store { entry, purpose } => self.store(entry, *purpose),
             Action::Evict | Action::Delete => {
                 self.slot = Slot::default();
                 self.announce(self.slot.status(matches!(self.op.action, Action::Evict)))
@@ -114,10 +116,29 @@ impl Step<'_> {
             lock.waited |= intent != Intent::Refresh;
             return self.slot.lock_section();
         }
-        if lock.epoch.is_none() || (intent == Intent::Exclusive && !owns) {
-            lock.epoch = Some(self.fresh_epoch);
+        // The former owner may still store, so the epoch must outlast this claim.
+        lock.waited |= lock.owner.is_some() && !owns;
+        lock.epoch.get_or_insert(self.fresh_epoch);
+        self.grant(lease)
+    }
+
+    /// A lock's key keeps the seniority of its most senior waiter in `failures`.
+    fn lock(&mut self, lease: Duration, seniority: u8) -> Bytes {
+        if !self.owns() {
+            let lock = &mut self.slot.lock;
+            if lock.deadline > self.now && (lock.owner.is_some() || seniority < lock.failures) {
+                if seniority != LAST_TRY {
+                    (lock.waited, lock.failures) = (true, lock.failures.max(seniority));
+                }
+                return self.slot.lock_section();
+            }
+            (lock.epoch, lock.failures) = (Some(self.fresh_epoch), 0);
         }
-        (lock.owner, lock.deadline) = (Some(self.op.token), self.now.plus(lease));
+        self.grant(lease)
+    }
+
+    fn grant(&mut self, lease: Duration) -> Bytes {
+        (self.slot.lock.owner, self.slot.lock.deadline) = (Some(self.op.token), self.now.plus(lease));
         self.extend();
         self.slot.lock_section()
     }
@@ -128,12 +149,23 @@ impl Step<'_> {
         }
         let status = self.slot.status(ending == Ending::Unstored && !self.slot.stored.is_empty());
         let LockState { waited, failures, epoch, .. } = self.slot.lock;
+        let is_shared = waited || epoch.is_some_and(|epoch| epoch.nonce != self.op.token.0);
+        let unfinished = LockState {
+            waited,
+            failures,
+            epoch: if is_shared { epoch } else { None },
+            ..LockState::default()
+        };
+        let after = |pause: Duration| if pause.is_zero() { StoreTime(0) } else { self.now.plus(pause) };
         self.slot.lock = match ending {
-            Ending::Abandoned => LockState { waited, failures, epoch, ..LockState::default() },
-            Ending::Unlocked => LockState { failures, epoch, ..LockState::default() },
+            Ending::Unused => unfinished,
+            Ending::Cancelled => LockState { failures: failures.saturating_add(1), ..unfinished },
+            Ending::Unlocked { reserve_for } => {
+                LockState { failures, epoch, deadline: after(reserve_for), ..LockState::default() }
+            }
             Ending::Failed { back_off } => LockState {
                 failures: failures.saturating_add(1),
-                deadline: self.now.plus(back_off),
+                deadline: after(back_off),
                 ..LockState::default()
             },
             Ending::Unstored => {
@@ -141,7 +173,7 @@ impl Step<'_> {
                 LockState::default()
             }
         };
-        if self.slot.stored.is_empty() && !waited && ending != Ending::Unlocked {
+        if self.slot.stored.is_empty() && !waited && !matches!(ending, Ending::Unlocked { .. }) {
             self.slot = Slot::default();
         } else {
             self.extend();
@@ -149,14 +181,18 @@ impl Step<'_> {
         self.announce(status)
     }
 
-    fn store(&mut self, entry: &Bytes, is_put: bool) -> Status {
+    fn store(&mut self, entry: &Bytes, purpose: Purpose) -> Status {
         if self.slot.lock.epoch.is_none() || self.slot.lock.epoch != value_epoch(entry) {
-            self.release(Ending::Abandoned);
+            self.release(Ending::Unused);
             return Status::Refused;
         }
-        let status = self.slot.status(is_put || !self.slot.stored.is_empty());
-        self.slot = Slot { stored: entry.clone(), ..Slot::default() };
-        self.extend();
+        let status = self.slot.status(purpose == Purpose::Put || !self.slot.stored.is_empty());
+        if purpose == Purpose::ForWaiters && !self.slot.lock.waited {
+            self.slot = Slot::default();
+        } else {
+            self.slot = Slot { stored: entry.clone(), ..Slot::default() };
+            self.extend();
+        }
         self.announce(status)
     }
 

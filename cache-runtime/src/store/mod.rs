@@ -14,7 +14,7 @@ use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
 pub(crate) use self::memory::MemoryStore;
-pub(crate) use self::op::{Action, Claimed, Ending, Intent, Op, Status};
+pub(crate) use self::op::{Action, Claimed, Ending, Intent, LAST_TRY, Op, Purpose, Status};
 pub(crate) use self::reply::{PendingReplies, PendingReply, SharedReplies};
 use crate::address::Address;
 

@@ -31,16 +31,20 @@ impl Op {
 pub(crate) enum Action {
     /// Takes the lock and checks again, in one step. Replies with a [`Claimed`].
     Claim { lease: Duration, intent: Intent, rejected: ValueId },
+    /// Takes a `#[distributed_lock]`, in a new epoch. Replies with a [`Claimed`].
+    ///
+    /// A caller that is refused leaves its `seniority`, which grows as it waits. After the next release
+    /// the lock is reserved for callers at least as senior, so that a distant process gets its turn.
+    Lock { lease: Duration, seniority: u8 },
     /// For the owner only. Replies with a [`Status`].
     Renew { lease: Duration },
     /// For the owner only. Replies with a [`Status`].
     Release(Ending),
     /// Writes a sealed entry if its epoch is still open, and unlocks. Replies with a [`Status`].
-    /// A put is announced even if it replaces nothing, because local copies may outlive a key.
-    Store { entry: Bytes, is_put: bool },
+    Store { entry: Bytes, purpose: Purpose },
     /// Opens a new epoch, which voids any load in flight. Replies with the lock section.
     Open,
-    /// Gives a tag a generation if it has none. Replies with the start of its entry.
+    /// Prolongs a key, and gives it an epoch (a tag's generation) if it has none. Replies with the start of its entry.
     Tag,
     /// Deletes the key and announces it.
     Evict,
@@ -57,22 +61,37 @@ pub(crate) enum Intent {
     Refresh = 1,
     /// To load whatever value there is.
     Reload = 2,
-    /// For the lock alone. Each grant opens an epoch.
-    Exclusive = 3,
+}
+
+/// The seniority of a caller that will not wait again. It takes a reserved lock, and reserves none.
+pub(crate) const LAST_TRY: u8 = u8::MAX;
+
+/// Why an entry is written. `protocol.lua` knows these numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Load = 0,
+    /// Announced even if it replaces nothing, because local copies may outlive a key.
+    Put = 1,
+    /// Only to answer those who wait for the lock. If nobody does, it ends as [`Ending::Unstored`].
+    #[allow(dead_code)]
+    ForWaiters = 2,
 }
 
 /// How a lock's holder ended without storing a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
-    /// It was cancelled, or had no permit. Once someone has waited, the epoch stays open through any
-    /// number of these, or the waiter would count each as a load.
-    Abandoned,
+    /// It ran no body. Waiters see the same epoch and count of failures, and so no load that ended.
+    Unused,
+    /// Its body was dropped. That counts as a failure, but a load that has lost the lock may still store.
+    #[allow(dead_code)]
+    Cancelled,
     /// Its body failed. Any old value stays, and refreshes pause.
     Failed { back_off: Duration },
     /// Its result is not to be stored, so any old value is out of date and goes.
     Unstored,
-    /// It held the lock alone. The key stays, so that the next fencing token is greater.
-    Unlocked,
+    /// It held a `#[distributed_lock]`. The key stays, so that the next fencing token is greater, and
+    /// the most senior waiter has this long to take it.
+    Unlocked { reserve_for: Duration },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

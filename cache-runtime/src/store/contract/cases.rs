@@ -5,12 +5,13 @@ use std::time::{Duration, SystemTime};
 use super::probe::{ANN, BOB, BRIEF, LONG, NAMESPACE, Subject};
 use crate::address::Address;
 use crate::entry::{LockState, Stamp, ValueId, value_epoch};
-use crate::store::Intent::{Exclusive, Load, Refresh, Reload};
+use crate::store::Intent::{Load, Refresh, Reload};
 use crate::store::Status::{Changed, Done, Refused, Woke};
-use crate::store::{Action, Claimed, Ending, Op, Source};
+use crate::store::{Action, Claimed, Ending, LAST_TRY, Op, Purpose, Source};
 
 const FAILED: Ending = Ending::Failed { back_off: LONG };
-const ENDINGS: [Ending; 4] = [Ending::Abandoned, FAILED, Ending::Unstored, Ending::Unlocked];
+const UNLOCKED: Ending = Ending::Unlocked { reserve_for: LONG };
+const ENDINGS: [Ending; 5] = [Ending::Unused, Ending::Cancelled, FAILED, Ending::Unstored, UNLOCKED];
 
 pub(super) async fn check(subject: &Subject) {
     a_missing_key_reads_as_no_bytes_at_the_time_of_day(subject).await;
@@ -27,6 +28,9 @@ pub(super) async fn check(subject: &Subject) {
     only_an_unstored_result_removes_the_old_value(subject).await;
     a_failure_pauses_refreshes_and_not_loads(subject).await;
     each_exclusive_grant_has_a_greater_epoch(subject).await;
+    a_released_lock_is_reserved_for_its_most_senior_waiter(subject).await;
+    an_entry_for_waiters_is_written_only_if_there_are_any(subject).await;
+    an_unfinished_load_closes_an_epoch_that_only_it_has_used(subject).await;
     deleting_a_key_voids_its_load(subject).await;
     a_put_voids_the_load_in_flight_whose_store_then_unlocks(subject).await;
     of_two_puts_only_the_later_to_open_stores(subject).await;
@@ -62,7 +66,7 @@ async fn a_load_that_nobody_waits_for_is_stored_in_silence(subject: &Subject) {
 }
 
 async fn a_held_lock_is_reported_and_its_store_wakes_the_waiter(subject: &Subject) {
-    for intent in [Load, Reload, Exclusive] {
+    for intent in [Load, Reload] {
         let key = subject.key();
         let epoch = key.take(ANN, Load).await;
         let expected = LockState { waited: true, ..key.lock().await };
@@ -74,7 +78,7 @@ async fn a_held_lock_is_reported_and_its_store_wakes_the_waiter(subject: &Subjec
 }
 
 async fn a_claim_returns_any_value_but_the_rejected_one(subject: &Subject) {
-    for (intent, wants_value) in [(Load, true), (Refresh, true), (Reload, false), (Exclusive, false)] {
+    for (intent, wants_value) in [(Load, true), (Refresh, true), (Reload, false)] {
         let key = subject.key().filled(b"one").await;
         let entry = key.read().await;
         let reply = key.send(BOB, Action::Claim { lease: LONG, intent, rejected: ValueId::default() }).await;
@@ -92,7 +96,7 @@ async fn a_refresh_does_not_wait(subject: &Subject) {
     let key = subject.key().filled(b"one").await;
     key.take(ANN, Refresh).await;
     assert!(matches!(key.claim(BOB, Refresh).await, Claimed::Held(LockState { waited: false, .. })));
-    assert_eq!(key.release(ANN, Ending::Abandoned).await, Done);
+    assert_eq!(key.release(ANN, Ending::Unused).await, Done);
 }
 
 async fn only_the_owner_renews_or_releases(subject: &Subject) {
@@ -114,7 +118,7 @@ async fn an_epoch_that_was_waited_for_outlasts_every_abandoned_claim(subject: &S
     let epoch = key.take(ANN, Load).await;
     key.wait(BOB).await;
     for _ in 0..3 {
-        assert_eq!(key.release(ANN, Ending::Abandoned).await, Woke);
+        assert_eq!(key.release(ANN, Ending::Unused).await, Woke);
         assert_eq!(key.take(ANN, Load).await, epoch);
     }
 }
@@ -133,7 +137,7 @@ async fn after_a_takeover_the_first_to_finish_wins(subject: &Subject) {
         key.lapse(ANN).await;
         assert_eq!(key.take(BOB, Load).await, epoch);
         assert_eq!(key.status(ANN, Action::Renew { lease: LONG }).await, Refused);
-        assert_eq!(key.store(first, epoch, b"first").await, Done);
+        assert_eq!(key.store(first, epoch, b"first").await, Woke);
         assert_eq!(key.store(second, epoch, b"second").await, Refused);
         assert_eq!(key.payload().await.unwrap(), b"first");
     }
@@ -144,13 +148,13 @@ async fn a_release_leaves_nothing_that_nobody_needs(subject: &Subject) {
         let key = subject.key();
         key.take(ANN, Load).await;
         assert_eq!(key.release(ANN, ending).await, Done);
-        assert_eq!(key.read().await.is_empty(), ending != Ending::Unlocked, "{ending:?}");
+        assert_eq!(key.read().await.is_empty(), ending != UNLOCKED, "{ending:?}");
         assert_eq!(key.notices().await, []);
     }
 }
 
 async fn a_release_wakes_the_waiter_and_tells_how_the_round_ended(subject: &Subject) {
-    for (ending, keeps_epoch) in ENDINGS.into_iter().zip([true, false, false, true]) {
+    for (ending, keeps_epoch) in ENDINGS.into_iter().zip([true, true, false, false, true]) {
         let key = subject.key();
         let first = key.take(ANN, Load).await;
         key.wait(BOB).await;
@@ -158,7 +162,8 @@ async fn a_release_wakes_the_waiter_and_tells_how_the_round_ended(subject: &Subj
         assert_eq!(key.release(ANN, ending).await, Refused, "delivered twice");
         assert_eq!(key.notices().await, [Woke]);
         let Claimed::Granted { epoch, failures } = key.claim(BOB, Load).await else { panic!("{ending:?}") };
-        assert_eq!((epoch == first, failures), (keeps_epoch, (ending == FAILED).into()), "{ending:?}");
+        let is_failure = [FAILED, Ending::Cancelled].contains(&ending);
+        assert_eq!((epoch == first, failures), (keeps_epoch, is_failure.into()), "{ending:?}");
     }
 }
 
@@ -186,12 +191,55 @@ async fn a_failure_pauses_refreshes_and_not_loads(subject: &Subject) {
 
 async fn each_exclusive_grant_has_a_greater_epoch(subject: &Subject) {
     let key = subject.key();
-    let first = key.take(ANN, Exclusive).await;
-    key.release(ANN, Ending::Unlocked).await;
-    let second = key.take(BOB, Exclusive).await;
+    let first = key.try_lock(ANN, 0).await.unwrap();
+    assert_eq!(key.try_lock(ANN, 0).await, Some(first), "delivered twice");
+    key.release(ANN, UNLOCKED).await;
+    let second = key.try_lock(BOB, 0).await.unwrap();
     key.lapse(BOB).await;
-    let third = key.take(ANN, Exclusive).await;
+    let third = key.try_lock(ANN, 0).await.unwrap();
     assert!(first.micros < second.micros && second.micros < third.micros);
+}
+
+async fn a_released_lock_is_reserved_for_its_most_senior_waiter(subject: &Subject) {
+    for taker in [9, LAST_TRY] {
+        let key = subject.key();
+        key.try_lock(ANN, 0).await.unwrap();
+        for seniority in [9, 3, LAST_TRY] {
+            assert_eq!(key.try_lock(BOB, seniority).await, None);
+        }
+        assert_eq!(key.release(ANN, UNLOCKED).await, Woke);
+        assert_eq!(key.try_lock(ANN, 8).await, None);
+        key.try_lock(BOB, taker).await.unwrap();
+        key.release(BOB, UNLOCKED).await;
+        key.try_lock(ANN, 0).await.unwrap();
+    }
+}
+
+async fn an_entry_for_waiters_is_written_only_if_there_are_any(subject: &Subject) {
+    for is_waited_for in [false, true] {
+        let key = subject.key().filled(b"old").await;
+        let epoch = key.take(ANN, Load).await;
+        if is_waited_for {
+            key.wait(BOB).await;
+        }
+        assert_eq!(key.status(ANN, key.storing(epoch, b"new", Purpose::ForWaiters)).await, Changed);
+        assert_eq!(key.payload().await, is_waited_for.then(|| b"new".to_vec()));
+    }
+}
+
+async fn an_unfinished_load_closes_an_epoch_that_only_it_has_used(subject: &Subject) {
+    for ending in [Ending::Unused, Ending::Cancelled] {
+        let key = subject.key().filled(b"old").await;
+        key.take(ANN, Refresh).await;
+        key.release(ANN, ending).await;
+        assert_eq!(key.lock().await.epoch, None);
+
+        let slow = key.take(ANN, Refresh).await;
+        key.lapse(ANN).await;
+        key.take(BOB, Refresh).await;
+        key.release(BOB, ending).await;
+        assert_eq!(key.store(ANN, slow, b"new").await, Changed);
+    }
 }
 
 async fn deleting_a_key_voids_its_load(subject: &Subject) {
@@ -217,20 +265,20 @@ async fn a_put_voids_the_load_in_flight_whose_store_then_unlocks(subject: &Subje
     let put = key.open(BOB).await;
     assert_eq!(key.store(ANN, load, b"stale").await, Refused);
     assert_eq!(key.lock().await, LockState { waited: true, epoch: Some(put), ..LockState::default() });
-    assert_eq!(key.status(BOB, key.storing(put, b"new", true)).await, Changed);
+    assert_eq!(key.status(BOB, key.storing(put, b"new", Purpose::Put)).await, Changed);
     assert_eq!(key.notices().await, [Woke, Changed]);
 }
 
 async fn of_two_puts_only_the_later_to_open_stores(subject: &Subject) {
     let key = subject.key().filled(b"old").await;
     let (earlier, later) = (key.open(ANN).await, key.open(BOB).await);
-    assert_eq!(key.status(ANN, key.storing(earlier, b"earlier", true)).await, Refused);
+    assert_eq!(key.status(ANN, key.storing(earlier, b"earlier", Purpose::Put)).await, Refused);
     assert_eq!(key.payload().await.unwrap(), b"old");
-    assert_eq!(key.status(BOB, key.storing(later, b"later", true)).await, Changed);
+    assert_eq!(key.status(BOB, key.storing(later, b"later", Purpose::Put)).await, Changed);
 }
 
 async fn a_claim_delivered_twice_is_granted_twice(subject: &Subject) {
-    for intent in [Load, Refresh, Reload, Exclusive] {
+    for intent in [Load, Refresh, Reload] {
         let key = subject.key();
         assert_eq!(key.take(BOB, intent).await, key.take(BOB, intent).await, "{intent:?}");
         assert!(!key.lock().await.waited);
@@ -262,12 +310,14 @@ async fn a_tag_keeps_its_generation_until_it_is_evicted(subject: &Subject) {
 }
 
 async fn whatever_makes_a_key_gives_it_a_ttl(subject: &Subject) {
-    let claims = [Load, Refresh, Reload, Exclusive].map(|intent| Action::Claim {
+    let claims = [Load, Refresh, Reload].map(|intent| Action::Claim {
         lease: BRIEF,
         intent,
         rejected: ValueId::default(),
     });
-    for action in claims.into_iter().chain([Action::Open, Action::Tag]) {
+    for action in
+        claims.into_iter().chain([Action::Open, Action::Tag, Action::Lock { lease: BRIEF, seniority: 0 }])
+    {
         let key = subject.key().briefly();
         key.send(ANN, action).await;
         key.expires().await;

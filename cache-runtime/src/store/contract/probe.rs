@@ -10,7 +10,9 @@ use testkit::eventually;
 
 use crate::address::Address;
 use crate::entry::{Content, Epoch, HEADER_LEN, LockState, Stamp, Token, ValueHeader, ValueId};
-use crate::store::{Action, Claimed, Ending, Intent, Notice, Op, PendingReplies, Source, Status, Store};
+use crate::store::{
+    Action, Claimed, Ending, Intent, Notice, Op, PendingReplies, Purpose, Source, Status, Store,
+};
 use crate::time::StoreTime;
 use crate::value::Encoding;
 
@@ -111,6 +113,14 @@ impl Probe<'_> {
         Claimed::read(&self.send(token, Action::Claim { lease: LONG, intent, rejected }).await, token)
     }
 
+    /// Asks for it as a `#[distributed_lock]`, and returns the epoch if that is granted.
+    pub(super) async fn try_lock(&self, token: Token, seniority: u8) -> Option<Epoch> {
+        match Claimed::read(&self.send(token, Action::Lock { lease: LONG, seniority }).await, token) {
+            Claimed::Granted { epoch, .. } => Some(epoch),
+            _ => None,
+        }
+    }
+
     pub(super) async fn take(&self, token: Token, intent: Intent) -> Epoch {
         match self.claim(token, intent).await {
             Claimed::Granted { epoch, .. } => epoch,
@@ -142,7 +152,7 @@ impl Probe<'_> {
         Stamp::default().with(&self.address, &self.send(token, Action::Tag).await).unwrap()
     }
 
-    pub(super) fn storing(&self, epoch: Epoch, payload: &[u8], is_put: bool) -> Action {
+    pub(super) fn storing(&self, epoch: Epoch, payload: &[u8], purpose: Purpose) -> Action {
         let mut entry = [&[0; HEADER_LEN], payload].concat();
         let header = ValueHeader {
             epoch: Some(epoch),
@@ -153,11 +163,11 @@ impl Probe<'_> {
             stamp: Stamp::default(),
         };
         header.seal(&self.address, &mut entry);
-        Action::Store { entry: entry.into(), is_put }
+        Action::Store { entry: entry.into(), purpose }
     }
 
     pub(super) async fn store(&self, token: Token, epoch: Epoch, payload: &[u8]) -> Status {
-        self.status(token, self.storing(epoch, payload, false)).await
+        self.status(token, self.storing(epoch, payload, Purpose::Load)).await
     }
 
     /// Loads a value into a key that has none.

@@ -58,7 +58,7 @@ async fn a_deadline_beyond_the_key_s_life_holds_nobody_up(subject: &Subject, own
 async fn each_operation_extends_the_ttl(subject: &Subject, owner: Owner<'_, '_>) {
     let mut key = subject.key().filled(b"one").await;
     let claim = Action::Claim { lease: LONG, intent: Intent::Reload, rejected: ValueId::default() };
-    let release = Action::Release(Ending::Abandoned);
+    let release = Action::Release(Ending::Unused);
     for action in [claim, Action::Renew { lease: LONG }, Action::Open, Action::Tag, release] {
         let before = key.key_life.as_secs() as i64;
         key.key_life += LONG;

@@ -7,9 +7,10 @@ local MAGIC, LOCK, LOCK_LEN = '\202\196\1', '<c3BBc16c8d', 37
 -- A value section starts with its id: a checksum of 8 bytes, then its epoch.
 local ID_LEN, HEAD_END = 24, '60'
 local NO_EPOCH, NOBODY = string.rep('\0', 16), string.rep('\0', 8)
-local REFRESH, RELOAD, EXCLUSIVE = 1, 2, 3
-local ABANDONED, FAILED, UNSTORED, UNLOCKED = 0, 1, 2, 3
-local PUT, SILENT = 1, 1
+-- The modes of a claim, a release, a store, an eviction and a lock.
+local REFRESH, RELOAD = 1, 2
+local UNUSED, FAILED, UNSTORED, UNLOCKED, CANCELLED = 0, 1, 2, 3, 4
+local PUT, FOR_WAITERS, SILENT, LAST_TRY = 1, 2, 1, 255
 
 local time = call('TIME')
 local micros = time[1] * 1000000 + time[2]
@@ -73,13 +74,17 @@ local function claim_vacant()
   return reply and reply.ok and section
 end
 
+-- No lock outlives its key, so a later deadline is damage.
+local function is_pending()
+  return owner ~= token and deadline > now and deadline - now <= call('PTTL', key) + 1000
+end
+
 local function claim()
   local granted = data == '' and claim_vacant()
   if granted then return granted end
   read()
   if mode < RELOAD and value ~= '' and value ~= data then return call('GET', key) end
-  -- No lock outlives its key, so a later deadline is damage.
-  local pending = owner ~= token and deadline > now and deadline - now <= call('PTTL', key) + 1000
+  local pending = is_pending()
   if pending and mode == REFRESH then return lock_section() end
   if pending and owner ~= NOBODY then
     if waited == 0 then
@@ -88,7 +93,28 @@ local function claim()
     end
     return lock_section()
   end
-  if epoch == NO_EPOCH or (mode == EXCLUSIVE and owner ~= token) then open_epoch() end
+  -- The former owner may still store, so the epoch must outlast this claim.
+  if owner ~= NOBODY and owner ~= token then waited = 1 end
+  if epoch == NO_EPOCH then open_epoch() end
+  owner, deadline = token, now + span
+  return write()
+end
+
+-- `mode` is the caller's seniority. A lock's key keeps that of its most senior waiter in `failures`.
+local function lock()
+  local granted = claim_vacant()
+  if granted then return granted end
+  read()
+  if is_pending() and (owner ~= NOBODY or mode < failures) then
+    if mode == LAST_TRY then return lock_section() end
+    waited, failures = 1, math.max(failures, mode)
+    call('SETRANGE', key, '3', pack('BB', waited, failures))
+    return lock_section()
+  end
+  if owner ~= token then
+    open_epoch()
+    failures = 0
+  end
   owner, deadline = token, now + span
   return write()
 end
@@ -109,10 +135,12 @@ local function release()
   if value == '' and waited == 0 and mode ~= UNLOCKED then
     call('DEL', key)
   else
-    owner, deadline = NOBODY, 0
-    if mode ~= ABANDONED then waited = 0 end
-    if mode == FAILED then failures, deadline = math.min(failures + 1, 255), now + span end
-    if mode == FAILED or mode == UNSTORED then epoch = NO_EPOCH end
+    local is_unfinished = mode == UNUSED or mode == CANCELLED
+    local is_shared = waited ~= 0 or sub(epoch, 9) ~= token
+    if mode ~= UNLOCKED and not (is_unfinished and is_shared) then epoch = NO_EPOCH end
+    if mode == FAILED or mode == CANCELLED then failures = math.min(failures + 1, 255) end
+    if not is_unfinished then waited = 0 end
+    owner, deadline = NOBODY, span > 0 and now + span or 0
     write()
   end
   return announce(status)
@@ -121,9 +149,13 @@ end
 local function store()
   read()
   if epoch == NO_EPOCH or epoch ~= sub(data, LOCK_LEN + 9, LOCK_LEN + ID_LEN) then
-    mode = ABANDONED
+    mode = UNUSED
     release()
     return 'r'
+  end
+  if mode == FOR_WAITERS and waited == 0 then
+    call('DEL', key)
+    return announce(status_of(value ~= ''))
   end
   call('SET', key, data, 'PX', key_life)
   return announce(status_of(value ~= '' or mode == PUT))
@@ -147,7 +179,7 @@ local function evict()
   return announce(mode == SILENT and 'd' or 'c')
 end
 
-local actions = { claim, renew, release, store, open, tag, evict }
+local actions = { claim, renew, release, store, open, tag, evict, lock }
 local replies = { micros }
 for i = 1, #KEYS do
   local request, action = ARGV[2 * i]

@@ -53,15 +53,17 @@ fn request(op: &Op) -> SmallVec<[u8; 32]> {
     let (action, mode, span) = match op.action {
         Action::Claim { lease, intent, .. } => (1, intent as u8, lease),
         Action::Renew { lease } => (2, 0, lease),
-        Action::Release(Ending::Abandoned) => (3, 0, none),
+        Action::Release(Ending::Unused) => (3, 0, none),
         Action::Release(Ending::Failed { back_off }) => (3, 1, back_off),
         Action::Release(Ending::Unstored) => (3, 2, none),
-        Action::Release(Ending::Unlocked) => (3, 3, none),
-        Action::Store { is_put, .. } => (4, is_put.into(), none),
+        Action::Release(Ending::Unlocked { reserve_for }) => (3, 3, reserve_for),
+        Action::Release(Ending::Cancelled) => (3, 4, none),
+        Action::Store { purpose, .. } => (4, purpose as u8, none),
         Action::Open => (5, 0, none),
         Action::Tag => (6, 0, none),
         Action::Evict => (7, 0, none),
         Action::Delete => (7, 1, none),
+        Action::Lock { lease, seniority } => (8, seniority, lease),
     };
     let mut request = SmallVec::from_elem(0, 18);
     let mut out = request.as_mut_slice();
