@@ -22,7 +22,7 @@ use proc_macro::TokenStream;
 ///
 /// | Topic | Options |
 /// |---|---|
-/// | The entry | `cache` (required), `key`, `skip`, `tags`, `codec`, `version` |
+/// | The entry | `cache` (required), `key`, `skip`, `tags`, `codec`, `lossy`, `version` |
 /// | The lock | `wait`, `lease`, `max_hold`, `on_wait_timeout`, `load_timeout`, `map_err` |
 /// | What is stored | `when`, `unless`, `negative_ttl`, `not_found` |
 /// | Expiry | `ttl`, `ttl_from`, `jitter`, `stale_while_revalidate`, `refresh_ahead`, `xfetch`, `refresh` |

@@ -16,8 +16,8 @@ impl Expansion<'_> {
         let call = if self.options.refreshes_in_background(self.attribute) {
             self.call_with_refresh()
         } else {
-            let (private, ttl_of, body) = (&self.private, self.ttl_of(), self.body());
-            quote!(#private::cached(__site, __item.as_ref(), &__types, #ttl_of, move || __returns.lift(#body)))
+            let (private, ttl_of, body) = (&self.private, self.ttl_of(), self.lift(&self.body()));
+            quote!(#private::cached(__site, __item.as_ref(), &__types, #ttl_of, move || #body))
         };
         quote! {
             #site
@@ -74,6 +74,8 @@ impl Expansion<'_> {
             lent.push(lend);
         }
 
+        let run_here = self.lift(&quote!(__body(#(#names),*)));
+        let run_on_copies = self.lift(&quote!(async move { __body(#(#lent),*).await }));
         // `__infer` gives the closure the arguments' types, which may be unnameable, for any lifetimes.
         quote!({
             fn __infer<#(#generics,)* __R, __F>(_: &(#(#types,)*), body: __F) -> __F
@@ -90,10 +92,10 @@ impl Expansion<'_> {
                 &__types,
                 #ttl_of,
                 __arguments,
-                move |(#(#names,)*)| __returns.lift(__body(#(#names),*)),
+                move |(#(#names,)*)| #run_here,
                 move |(#(#names,)*)| {
                     #(let #names = #copies;)*
-                    __returns.lift(async move { __body(#(#lent),*).await })
+                    #run_on_copies
                 },
             )
         })

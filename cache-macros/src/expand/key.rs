@@ -47,11 +47,35 @@ pub fn render_with(
 }
 
 pub fn write(private: &TokenStream, placeholder: &Placeholder) -> TokenStream {
-    let Placeholder { root, value, hashed } = placeholder;
-    let span = at(root.span());
-    let function = Ident::new(if *hashed { "write_hashed" } else { "write_value" }, span);
+    let value = &placeholder.value;
+    write_reference(private, placeholder, &quote_spanned!(at(placeholder.root.span())=> &#value))
+}
+
+fn write_reference(private: &TokenStream, placeholder: &Placeholder, reference: &TokenStream) -> TokenStream {
+    let span = at(placeholder.root.span());
+    let function = Ident::new(if placeholder.hashed { "write_hashed" } else { "write_value" }, span);
     let private = relocate(private, span);
-    quote_spanned!(span=> #private::#function(&mut __key, &#value);)
+    quote_spanned!(span=> #private::#function(&mut __key, #reference);)
+}
+
+/// Like [`write`], and also asks the value's type whether another value has the same text. That needs a type that
+/// is already known, as an argument's is and a variable's in `cache_key!` may not be.
+fn write_checked(private: &TokenStream, placeholder: &Placeholder) -> TokenStream {
+    let (value, span) = (&placeholder.value, at(placeholder.root.span()));
+    let variable = Ident::new("__value", span);
+    let write = write_reference(private, placeholder, &quote!(#variable));
+    quote! {
+        match &#value {
+            #variable => {
+                #write
+                #[allow(unused_imports)]
+                use #private::PartsFallback as _;
+                let __parts = #private::parts(#variable).inner().inner().inner();
+                let __probe = __parts.probe();
+                __parts.check(&mut __key, __probe.decoder(), __probe.equality(), __probe.debug());
+            }
+        }
+    }
 }
 
 impl Expansion<'_> {
@@ -61,7 +85,9 @@ impl Expansion<'_> {
 
     /// The key with its tags.
     pub(super) fn item(&self) -> TokenStream {
-        let (private, key) = (&self.private, self.key());
+        let private = &self.private;
+        let write = |placeholder: &Placeholder| write_checked(private, placeholder);
+        let key = self.options.key.as_ref().map(|key| render_with(private, key, write));
         let tags = self.options.tags().iter().map(|tag| render(private, tag));
         quote!(#private::Item { key: #key, tags: ::std::vec![#(#tags),*] })
     }

@@ -46,7 +46,7 @@ pub fn attribute(attribute: Attribute, options: &Options, function: &Function) -
 impl Expansion<'_> {
     /// `put(site, item, types, ttl_of, async move { body }, hold).await`
     fn put(&self) -> TokenStream {
-        let (private, body, item, hold) = (&self.private, self.body(), self.item(), self.hold());
+        let (private, body, item, hold) = (&self.private, self.lift(&self.body()), self.item(), self.hold());
         let (site, types, ttl_of) = (self.site(), self.types(&quote!(__returns.value())), self.ttl_of());
         let when = self.when();
         quote! {
@@ -54,7 +54,7 @@ impl Expansion<'_> {
             #types
             #when
             let __item = #item;
-            __returns.output(#private::put(__site, __item, __types, #ttl_of, __returns.lift(#body), |__output| #hold).await)
+            __returns.output(#private::put(__site, __item, __types, #ttl_of, #body, |__output| #hold).await)
         }
     }
 

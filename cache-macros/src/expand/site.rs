@@ -122,17 +122,10 @@ impl Expansion<'_> {
         quote!(let __when: bool = #when;)
     }
 
-    /// Binds `__types`. `value` is the runtime's `Probe` of what one entry holds.
+    /// Binds `__format` and `__types`. `value` is the runtime's `Probe` of what one entry holds.
     pub(super) fn types(&self, value: &TokenStream) -> TokenStream {
         let (private, options, none) = (&self.private, self.options, quote!(::core::option::Option::None));
-        let on_output = at(self.function.output.span());
-        let format = match &options.codec {
-            Some(codec) => {
-                let (value, codec) = (relocate(value, on_output), self.codec(codec));
-                quote_spanned!(on_output=> #value.pinned::<#codec>())
-            }
-            None => relocate(&quote!(#value.automatic()), on_output),
-        };
+        let format = self.format(value);
         let fail = self.fail().unwrap_or_else(|| none.clone());
         let errors =
             if may_borrow(&self.function.output) { none.clone() } else { quote!(__returns.error().cloner()) };
@@ -143,9 +136,37 @@ impl Expansion<'_> {
             |variant| quote!(__returns.not_found(|__error| ::core::matches!(__error, #variant), || #variant)),
         );
         quote! {
+            let __format = #format;
             let __types =
-                #private::Types { format: #format, fail: #fail, errors: #errors, local: #local, not_found: #not_found };
+                #private::Types { format: __format, fail: #fail, errors: #errors, local: #local, not_found: #not_found };
         }
+    }
+
+    /// How a value is encoded, and compared with its decoded copy.
+    fn format(&self, value: &TokenStream) -> TokenStream {
+        let on_output = at(self.function.output.span());
+        let format = match &self.options.codec {
+            Some(codec) => {
+                let (value, codec) = (relocate(value, on_output), self.codec(codec));
+                quote_spanned!(on_output=> #value.pinned::<#codec>())
+            }
+            None => relocate(&quote!(#value.automatic()), on_output),
+        };
+        // A type that is still to be inferred would pass every probe, and then have to have the traits.
+        let is_inferred = flatten(&self.function.output).iter().any(|token| token.to_string() == "impl");
+        if self.options.lossy.is_some() {
+            quote!(#format.lossy())
+        } else if is_inferred {
+            format
+        } else {
+            quote!(#format.compared(#value.equality(), #value.debug()))
+        }
+    }
+
+    /// The body as a future of a `Result`. With `lossy`, its value becomes what a reader would get.
+    pub(super) fn lift(&self, body: &TokenStream) -> TokenStream {
+        let lifted = quote!(__returns.lift(#body));
+        if self.options.lossy.is_some() { quote!(__format.map_body(#lifted)) } else { lifted }
     }
 
     /// The built-in codecs need no import.

@@ -62,6 +62,7 @@ options! {
         unless: Expr = expr, [Cacheable, Batch, Put];
         ttl_from: Expr = expr, [Cacheable, Batch, Put];
         codec: Type = plain, [Cacheable, Batch, Put];
+        lossy: () = flag, [Cacheable, Batch, Put];
         not_found: Expr = expr, [Cacheable];
         map_err: Expr = expr, [Cacheable, Batch, Lock];
         on_wait_timeout: Choice = one_of(&[Fail, Load]), [Cacheable, Batch];

@@ -33,7 +33,7 @@ impl Eviction {
     }
 
     pub fn key(&mut self, cache: &str, key: &Key) {
-        match key.text() {
+        match key.shared_text() {
             Ok(key) => self.add(cache, |prefix| Evictable::Key(prefix.child(key))),
             Err(cause) => {
                 self.engine.cache(cache).observer.report(Event::KeyFailed, &cause);

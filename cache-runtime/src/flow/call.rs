@@ -61,18 +61,18 @@ impl<'a> Call<'a> {
         if self.mode == Mode::Bypass {
             return None;
         }
-        let key = self.text(key)?;
+        let key = self.text(key.text())?;
         let tags = if tags.is_empty() { Vec::new() } else { self.tag_addresses(tags)? };
         Some(Target { address: self.cache.prefix.child(key), tags })
     }
 
     fn tag_addresses(&self, tags: &[Key]) -> Option<Vec<Address>> {
-        tags.iter().map(|tag| Some(self.engine.tag_prefix.child(self.text(tag)?))).collect()
+        tags.iter().map(|tag| Some(self.engine.tag_prefix.child(self.text(tag.shared_text())?))).collect()
     }
 
     #[inline]
-    fn text<'k>(&self, key: &'k Key) -> Option<&'k [u8]> {
-        key.text().inspect_err(|cause| self.cache.observer.report(Event::KeyFailed, cause)).ok()
+    fn text<'k>(&self, text: Result<&'k [u8], &str>) -> Option<&'k [u8]> {
+        text.inspect_err(|cause| self.cache.observer.report(Event::KeyFailed, cause)).ok()
     }
 
     /// Counts the outcome of each key, and tells `with_outcome` the costliest.

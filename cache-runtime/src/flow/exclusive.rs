@@ -27,7 +27,7 @@ impl Exclusive {
         let policy =
             Policy { wait, lease, max_hold: Some(LONGEST), on_outage: OnOutage::Fail, ..Policy::DEFAULT };
         let call = Call::new(engine, LOCKS, &policy, true);
-        let key = key.text().map_err(|cause| CacheError::InvalidKey {
+        let key = key.shared_text().map_err(|cause| CacheError::InvalidKey {
             subject: Subject::cache(LOCKS),
             cause: cause.into(),
         })?;

@@ -10,23 +10,32 @@ use std::any::type_name;
 use std::fmt::{Debug, Write};
 use std::mem;
 
+use percent_encoding::percent_decode;
 use serde::Serialize;
 
 use super::buffer::{Buffer, Text};
 use super::syntax::{BYTES, IS, MAP, NEXT, NONE, RECORD, SEQUENCE, SOME, TEXT, UNIT};
+use super::type_names::{is_string, is_unordered_map};
+use crate::value::is_mask;
 use crate::value::walk::{Group, Member, Observer, Scalar, Variant, Walked, walk};
 
+/// The name of the first type that wrote a mask in place of its data.
+pub(super) type Masked = Option<&'static str>;
+
 #[inline]
-pub(super) fn render<T: Serialize + ?Sized>(out: &mut Buffer, value: &T) -> Walked {
-    Renderer { out, somes: 0, marks_text: false }.whole(value)
+pub(super) fn render<T: Serialize + ?Sized>(out: &mut Buffer, value: &T) -> Walked<Masked> {
+    let mut masked = None;
+    Renderer { out, masked: &mut masked, somes: 0, marks_text: false }.whole(value)?;
+    Ok(masked)
 }
 
-fn render_member<T: Serialize + ?Sized>(out: &mut Buffer, value: &T) -> Walked {
-    walk(&mut Renderer { out, somes: 0, marks_text: true }, value)
+fn render_member<T: Serialize + ?Sized>(out: &mut Buffer, masked: &mut Masked, value: &T) -> Walked {
+    walk(&mut Renderer { out, masked, somes: 0, marks_text: true }, value)
 }
 
 struct Renderer<'a> {
     out: &'a mut Buffer,
+    masked: &'a mut Masked,
     /// How many `Some`s are around the value.
     somes: usize,
     /// Whether `"1"` must differ from `1`, and `""` from nothing. A lone string is plain, whatever its type.
@@ -36,14 +45,25 @@ struct Renderer<'a> {
 struct Frame {
     closing: &'static str,
     is_empty: bool,
-    /// The entries of a map or a set, held back to be sorted.
-    unordered: Option<Unordered>,
+    entries: Option<Entries>,
 }
 
+/// The entries of a map or a set, held back until their order is known.
 #[derive(Default)]
-struct Unordered {
-    entries: Vec<Text>,
+struct Entries {
+    finished: Vec<Text>,
     current: Buffer,
+    /// The keys, if their order is part of the map's value.
+    ordered_keys: Option<Vec<Text>>,
+}
+
+impl Entries {
+    /// Keys that ascend may be those of a B-tree under another name, as in `serde_json`. Sorting them loses
+    /// nothing, since no other order of the same keys is sorted.
+    fn must_keep_order(&self) -> bool {
+        let ascend = |first: &Text, second: &Text| percent_decode(first).lt(percent_decode(second));
+        self.ordered_keys.as_ref().is_some_and(|keys| !keys.is_sorted_by(ascend))
+    }
 }
 
 impl Renderer<'_> {
@@ -115,6 +135,17 @@ impl Observer for Renderer<'_> {
     }
 
     #[inline]
+    fn string(&mut self, text: &str, type_name: &'static str) -> Walked {
+        // Inside a group, a bare `str` is a literal of a hand-written `Serialize`.
+        let is_literal = self.marks_text && type_name == "str";
+        if is_mask(text) && (is_literal || !is_string(type_name)) {
+            self.masked.get_or_insert(type_name);
+        }
+        self.text(text);
+        Ok(())
+    }
+
+    #[inline]
     fn some<T: Serialize + ?Sized>(&mut self, value: &T) -> Walked {
         self.somes += 1;
         walk(self, value)
@@ -128,21 +159,37 @@ impl Observer for Renderer<'_> {
     fn open(&mut self, group: Group) -> Walked<Frame> {
         let (name, [opening, closing]) = match group {
             Group::Seq | Group::Set | Group::Tuple => ("", SEQUENCE),
-            Group::Map => ("", MAP),
+            Group::Map(_) => ("", MAP),
             Group::Struct(name) | Group::Variant(Variant { name, .. }) => (name, RECORD),
         };
         self.out.push_escaped(name);
         self.out.push(opening);
-        let unordered = matches!(group, Group::Set | Group::Map).then(Unordered::default);
-        Ok(Frame { closing, is_empty: true, unordered })
+        let entries = match group {
+            Group::Map(Some(type_name)) if !is_unordered_map(type_name) => {
+                Some(Entries { ordered_keys: Some(Vec::new()), ..Entries::default() })
+            }
+            Group::Map(_) | Group::Set => Some(Entries::default()),
+            _ => None,
+        };
+        Ok(Frame { closing, is_empty: true, entries })
     }
 
     fn member<T: Serialize + ?Sized>(&mut self, frame: &mut Frame, member: Member, value: &T) -> Walked {
-        if let Some(Unordered { entries, current }) = &mut frame.unordered {
-            render_member(current, value)?;
+        if let Some(Entries { finished, current, ordered_keys }) = &mut frame.entries {
+            render_member(current, self.masked, value)?;
             match member {
-                Member::Key | Member::FieldKey => current.push(IS),
-                _ => entries.push(mem::take(current).whole_or_hashed()),
+                Member::Key => {
+                    if let Some(keys) = ordered_keys {
+                        keys.push(current.whole_or_hashed());
+                    }
+                    current.push(IS);
+                }
+                // A struct or a tagged enum, which may be passing on the entries of a hash map.
+                Member::FieldKey => {
+                    *ordered_keys = None;
+                    current.push(IS);
+                }
+                _ => finished.push(mem::take(current).whole_or_hashed()),
             }
             return Ok(());
         }
@@ -151,16 +198,23 @@ impl Observer for Renderer<'_> {
             self.out.push_escaped(name);
             self.out.push(IS);
         }
-        render_member(self.out, value)
+        render_member(self.out, self.masked, value)
     }
 
     fn close(&mut self, mut frame: Frame) -> Walked {
-        if let Some(Unordered { entries, .. }) = &mut frame.unordered {
-            entries.sort_unstable();
-            for entry in entries {
+        if let Some(entries) = &mut frame.entries {
+            let [opening, closing] = if entries.must_keep_order() {
+                SEQUENCE
+            } else {
+                entries.finished.sort_unstable();
+                ["", ""]
+            };
+            self.out.push(opening);
+            for entry in &entries.finished {
                 self.separate(&mut frame.is_empty);
                 self.out.push(entry);
             }
+            self.out.push(closing);
         }
         self.out.push(frame.closing);
         Ok(())

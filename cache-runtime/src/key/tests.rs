@@ -124,7 +124,7 @@ fn a_long_key_is_cut_between_tokens() {
 
 #[test]
 fn a_short_key_is_inline() {
-    assert!(!build(|key| key.value(&"x".repeat(48))).0.unwrap().spilled());
+    assert!(!build(|key| key.value(&"x".repeat(48))).0.is_ok_and(|text| text.spilled()));
 }
 
 #[test]

@@ -60,7 +60,7 @@ impl<DB: OutboxDatabase> Transaction<DB> {
     /// Nothing can be cached under a key that does not render, so it need not fail the write.
     fn check_key(&self, cache: &str, key: &Key) -> bool {
         let report = |cause: &&str| self.outbox.engine.cache(cache).observer.report(Event::KeyFailed, cause);
-        key.text().inspect_err(report).is_ok()
+        key.shared_text().inspect_err(report).is_ok()
     }
 
     /// Writes the evictions as rows, commits, applies the evictions and deletes the rows.

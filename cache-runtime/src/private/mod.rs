@@ -5,6 +5,7 @@
 mod arguments;
 mod held;
 mod instance;
+mod key_parts;
 mod probe;
 mod returns;
 mod rows;
@@ -13,6 +14,7 @@ pub use cache_macros::{deferred, render_key};
 
 pub use self::arguments::{copy, detach, for_one_run, write_hashed, write_value};
 pub use self::instance::instance;
+pub use self::key_parts::{PartsFallback, parts};
 pub use self::probe::Probe;
 pub use self::returns::{ask, needs_result};
 pub use self::rows::{batch, ids};

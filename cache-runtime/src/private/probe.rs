@@ -3,23 +3,26 @@
 //! A method call on a [`Probe`] finds the method there if the type fits its `impl`, and otherwise
 //! dereferences to the method of the same name on [`Fallback`].
 
+use std::fmt::Debug;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::returns::{Fallible, Plain};
 use super::{Cloner, Format};
 use crate::Codec;
+use crate::key::Decoder;
+use crate::value::{DebugFn, EqFn};
 
 /// Stands for the type `T`.
-pub struct Probe<T>(Fallback<T>);
+pub struct Probe<T: ?Sized>(Fallback<T>);
 
 /// Answers for the types that [`Probe`] has no answer for.
-pub struct Fallback<T>(PhantomData<fn() -> T>);
+pub struct Fallback<T: ?Sized>(PhantomData<fn() -> Box<T>>);
 
-impl<T> Deref for Probe<T> {
+impl<T: ?Sized> Deref for Probe<T> {
     type Target = Fallback<T>;
 
     fn deref(&self) -> &Fallback<T> {
@@ -47,9 +50,11 @@ pub trait Local: Clone + Send + Sync + 'static {}
 #[diagnostic::do_not_recommend]
 impl<T: Clone + Send + Sync + 'static> Local for T {}
 
-impl<T> Probe<T> {
+impl<T: ?Sized> Probe<T> {
     pub const NEW: Self = Self(Fallback(PhantomData));
+}
 
+impl<T> Probe<T> {
     pub fn of(_: &T) -> Self {
         Self::NEW
     }
@@ -87,6 +92,40 @@ impl<T, E> Probe<Result<T, E>> {
 impl<E: Clone + Send + Sync + Unpin + 'static> Probe<E> {
     pub fn cloner(&self) -> Option<Cloner<E>> {
         Some(Cloner::new())
+    }
+}
+
+impl<T: PartialEq + ?Sized> Probe<T> {
+    pub fn equality(&self) -> Option<EqFn<T>> {
+        Some(T::eq)
+    }
+}
+
+impl<T: Debug + ?Sized> Probe<T> {
+    pub fn debug(&self) -> Option<DebugFn<T>> {
+        Some(T::fmt)
+    }
+}
+
+// A type that borrows has `Deserialize<'static>` too. Method lookup ignores lifetimes, so such a type would pass
+// for `DeserializeOwned` and then fail to compile.
+impl<T: Deserialize<'static>> Probe<T> {
+    pub fn decoder(&self) -> Option<Decoder<T>> {
+        Some(Decoder::NEW)
+    }
+}
+
+impl<T: ?Sized> Fallback<T> {
+    pub fn decoder<Part>(&self) -> Option<Decoder<Part>> {
+        None
+    }
+
+    pub fn equality(&self) -> Option<EqFn<T>> {
+        None
+    }
+
+    pub fn debug(&self) -> Option<DebugFn<T>> {
+        None
     }
 }
 

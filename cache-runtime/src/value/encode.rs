@@ -1,16 +1,19 @@
 //! Writes a payload, and proves that it reads back as the same value.
 
+use std::any::type_name;
 use std::io::{self, Write};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Encoding;
 use super::codec::{self, Codec, MessagePack};
+use super::compare::Comparison;
+use super::fields::Fields;
 use super::outer::{Outer, Rewrapped, Unwrapped};
 use super::survey::{MAX_DEPTH, Survey};
 use super::verified::Pairing;
 use super::walk::Halt;
+use super::{Encoding, mask};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Encoded {
@@ -27,99 +30,182 @@ pub(crate) enum Encoded {
 pub(crate) enum EncodeError {
     #[error("the value takes more than the limit of {max_bytes} bytes")]
     TooLarge { max_bytes: usize },
-    #[error("the value is nested more than {MAX_DEPTH} levels deep")]
-    TooDeep,
-    #[error("the value cannot be encoded, because {0}")]
-    Unserializable(String),
-    #[error("the {codec} codec cannot write this value")]
-    Unwritable { codec: &'static str },
-    #[error("the value's `Deserialize` rejects what its `Serialize` wrote with the {codec} codec")]
-    Unreadable { codec: &'static str },
-    #[error("the value reads back as a different value with the {codec} codec")]
-    Altered { codec: &'static str },
+    #[error("a `{type_name}` is nested more than {MAX_DEPTH} levels deep. {UNENCODED}")]
+    TooDeep { type_name: &'static str },
+    #[error("a `{type_name}` cannot be encoded, because {cause}. {UNENCODED}")]
+    Unserializable { type_name: &'static str, cause: String },
+    #[error("the {codec} codec cannot write a `{type_name}`. {UNENCODED}")]
+    Unwritable { type_name: &'static str, codec: &'static str },
+    #[error("the `Deserialize` of `{type_name}` rejects what its `Serialize` wrote as {codec}. {UNENCODED}")]
+    Unreadable { type_name: &'static str, codec: &'static str },
+    #[error(
+        "a `{type_name}` reads back as a different value{}. Add `lossy` to cache what survives, or `local_only` \
+         to keep the whole value in this process",
+        field.as_ref().map(|field| format!(", in the field `{field}`")).unwrap_or_default()
+    )]
+    Altered { type_name: &'static str, field: Option<String> },
+}
+
+const UNENCODED: &str = "Add `local_only` to keep it in this process, unencoded";
+
+/// What is asked of the copy that a reader would get.
+pub(super) struct Rules<T> {
+    pub comparison: Comparison<T>,
+    /// Whether it may differ from the original.
+    pub is_lossy: bool,
 }
 
 type Outcome = Result<Encoded, EncodeError>;
 
-pub(super) fn automatic<T>(value: &T, max_bytes: usize, out: &mut Vec<u8>) -> Outcome
+pub(super) fn automatic<T>(value: &T, rules: &Rules<T>, max_bytes: usize, out: &mut Vec<u8>) -> Outcome
 where
     T: Serialize + DeserializeOwned,
 {
-    encode(value, max_bytes, |original| {
-        // Without field names, the field after a skipped one would be read in its place.
+    encode(value, rules, max_bytes, |original| {
+        // Without field names, the field after a skipped one would be read in its place. For the same reason,
+        // not even a lossy value may read back from bincode with other data.
         #[cfg(feature = "bincode")]
         if !original.survey.skips_fields
-            && let outcome @ (Ok(_) | Err(EncodeError::TooLarge { .. })) =
-                original.append::<codec::Bincode>(out)
+            && let outcome @ (Ok(_) | Err(Failure::TooLarge)) = original.append::<codec::Bincode>(out, false)
         {
             return outcome;
         }
-        original.append::<MessagePack>(out)
+        let outcome = original.append::<MessagePack>(out, rules.is_lossy);
+        // Some types, such as `RawValue`, work with JSON alone.
+        #[cfg(feature = "json")]
+        match outcome {
+            Err(Failure::Unwritable(_) | Failure::Unreadable(_)) => {
+                return original.append::<codec::Json>(out, rules.is_lossy);
+            }
+            // JSON may differ in more places, such as a NaN, so the first failure is the one to report.
+            Err(Failure::Altered(_)) => {
+                return original.append::<codec::Json>(out, rules.is_lossy).or(outcome);
+            }
+            Ok(_) | Err(Failure::TooLarge | Failure::Masked(_)) => {}
+        }
+        outcome
     })
 }
 
-pub(super) fn pinned<T, C: Codec>(value: &T, max_bytes: usize, out: &mut Vec<u8>) -> Outcome
+pub(super) fn pinned<T, C: Codec>(value: &T, rules: &Rules<T>, max_bytes: usize, out: &mut Vec<u8>) -> Outcome
 where
     T: Serialize + DeserializeOwned,
 {
-    encode(value, max_bytes, |original| original.append::<C>(out))
+    encode(value, rules, max_bytes, |original| original.append::<C>(out, rules.is_lossy))
 }
 
-fn encode<T: Serialize>(
+fn encode<T: Serialize + DeserializeOwned>(
     value: &T,
+    rules: &Rules<T>,
     max_bytes: usize,
-    append: impl FnOnce(Original<'_, T>) -> Outcome,
+    append: impl FnOnce(&Original<'_, T>) -> Result<Encoding, Failure<T>>,
 ) -> Outcome {
-    let value = Unwrapped::new(value);
-    match value.outer {
+    let (unwrapped, type_name) = (Unwrapped::new(value), type_name::<T>());
+    match unwrapped.outer {
         Outer::None => return Ok(Encoded::None),
         Outer::Err => return Ok(Encoded::Err),
         Outer::Some | Outer::Other => {}
     }
-    let survey = Survey::of(&value, max_bytes).map_err(|halt| match halt {
+    let survey = Survey::of(&unwrapped, max_bytes).map_err(|halt| match halt {
         Halt::TooLarge => EncodeError::TooLarge { max_bytes },
-        Halt::TooDeep => EncodeError::TooDeep,
-        Halt::Failed(_) | Halt::Done => EncodeError::Unserializable(halt.to_string()),
+        Halt::TooDeep => EncodeError::TooDeep { type_name },
+        Halt::Failed(_) | Halt::Done => EncodeError::Unserializable { type_name, cause: halt.to_string() },
     })?;
-    append(Original { value, survey, max_bytes })
+    let original = Original { value, unwrapped, survey, rules, max_bytes };
+    append(&original).map(Encoded::Value).map_err(|failure| original.explain(failure))
+}
+
+/// Why one codec did not do. Only the last is explained, since that takes time.
+enum Failure<T> {
+    TooLarge,
+    Unwritable(&'static str),
+    Unreadable(&'static str),
+    /// With the copy.
+    Altered(T),
+    /// With the field.
+    Masked(Option<String>),
 }
 
 struct Original<'a, T> {
-    value: Unwrapped<'a, T>,
+    value: &'a T,
+    unwrapped: Unwrapped<'a, T>,
     survey: Survey,
+    rules: &'a Rules<T>,
     max_bytes: usize,
 }
 
 impl<T: Serialize + DeserializeOwned> Original<'_, T> {
-    fn append<C: Codec>(&self, out: &mut Vec<u8>) -> Outcome {
+    /// With `may_change`, the copy need not even serialize as the original does.
+    fn append<C: Codec>(&self, out: &mut Vec<u8>, may_change: bool) -> Result<Encoding, Failure<T>> {
         let start = out.len();
-        let checked = self.write::<C>(out).and_then(|()| self.read_back::<C>(&out[start..]));
-        checked.inspect_err(|_| out.truncate(start))?;
-        let encoding = Encoding { codec: codec::id::<C>(), shape: self.survey.shape };
+        let shape = self.write::<C>(out).and_then(|()| self.read_back::<C>(&out[start..], may_change));
+        let shape = shape.inspect_err(|_| out.truncate(start))?;
+        let encoding = Encoding { codec: codec::id::<C>(), shape };
         Pairing::of::<T>(encoding).remember();
         #[cfg(feature = "lz4")]
         let encoding = super::compression::compress(encoding, out, start);
-        Ok(Encoded::Value(encoding))
+        Ok(encoding)
     }
 
-    fn write<C: Codec>(&self, out: &mut Vec<u8>) -> Result<(), EncodeError> {
+    fn write<C: Codec>(&self, out: &mut Vec<u8>) -> Result<(), Failure<T>> {
         // Room for wide numbers and length prefixes, so that most payloads need one allocation.
         out.reserve(self.survey.data_bytes + self.survey.data_bytes / 4 + 32);
         let mut capped = Capped { out, room: Some(self.max_bytes) };
-        let written = C::encode(&self.value, &mut capped);
+        let written = C::encode(&self.unwrapped, &mut capped);
         if capped.room.is_none() {
-            return Err(EncodeError::TooLarge { max_bytes: self.max_bytes });
+            return Err(Failure::TooLarge);
         }
-        written.map_err(|_| EncodeError::Unwritable { codec: C::NAME })
+        written.map_err(|_| Failure::Unwritable(C::NAME))
     }
 
-    fn read_back<C: Codec>(&self, payload: &[u8]) -> Result<(), EncodeError> {
-        let Rewrapped::<T>(copy) =
-            C::decode(payload).map_err(|_| EncodeError::Unreadable { codec: C::NAME })?;
+    /// Returns the shape that a reader will find.
+    fn read_back<C: Codec>(&self, payload: &[u8], may_change: bool) -> Result<u64, Failure<T>> {
+        let Rewrapped::<T>(copy) = C::decode(payload).map_err(|_| Failure::Unreadable(C::NAME))?;
         let unwrapped = Unwrapped::new(&copy);
-        let is_same = unwrapped.outer == self.value.outer
+        let serializes_alike = unwrapped.outer == self.unwrapped.outer
             && Survey::digest(&unwrapped).is_ok_and(|digest| digest == self.survey.digest);
-        if is_same { Ok(()) } else { Err(EncodeError::Altered { codec: C::NAME }) }
+        if !serializes_alike {
+            if may_change && let Ok(survey) = Survey::of(&unwrapped, usize::MAX) {
+                return Ok(survey.shape);
+            }
+            return Err(Failure::Altered(copy));
+        }
+        if !self.rules.is_lossy {
+            if self.rules.comparison.differ(self.value, &copy) {
+                return Err(Failure::Altered(copy));
+            }
+            self.survey.masks.iter().try_for_each(|mask| Self::check_mask::<C>(payload, mask))?;
+        }
+        Ok(self.survey.shape)
+    }
+
+    /// Finds a secret that has no `PartialEq` and hides from `Debug` too.
+    fn check_mask<C: Codec>(payload: &[u8], mask: &str) -> Result<(), Failure<T>> {
+        if let Some(payload) = mask::overwrite(payload, mask)
+            && let Ok(Rewrapped::<T>(copy)) = C::decode(&payload)
+            && Survey::of(&copy, usize::MAX)
+                .is_ok_and(|survey| survey.masks.iter().any(|found| found == mask))
+        {
+            return Err(Failure::Masked(Fields::of_serialize(&copy).holding(mask)));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn explain(&self, failure: Failure<T>) -> EncodeError {
+        let type_name = type_name::<T>();
+        match failure {
+            Failure::TooLarge => EncodeError::TooLarge { max_bytes: self.max_bytes },
+            Failure::Unwritable(codec) => EncodeError::Unwritable { type_name, codec },
+            Failure::Unreadable(codec) => EncodeError::Unreadable { type_name, codec },
+            Failure::Masked(field) => EncodeError::Altered { type_name, field },
+            Failure::Altered(copy) => {
+                let field = Fields::of_serialize(self.value)
+                    .first_difference(&Fields::of_serialize(&copy))
+                    .or_else(|| self.rules.comparison.differing_field(self.value, &copy));
+                EncodeError::Altered { type_name, field }
+            }
+        }
     }
 }
 

@@ -113,7 +113,7 @@ impl Observer for Heap {
             Group::Seq if filled <= EXACTLY_RESERVED => self.allocation(filled),
             Group::Seq => self.allocation(filled.next_power_of_two()),
             // Tables and trees are about two fifths full at worst.
-            Group::Set | Group::Map => self.allocation((filled * 5 / 2).max(slot * LEAST_TABLE_SLOTS)),
+            Group::Set | Group::Map(_) => self.allocation((filled * 5 / 2).max(slot * LEAST_TABLE_SLOTS)),
         })
     }
 }

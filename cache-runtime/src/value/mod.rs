@@ -1,19 +1,25 @@
 //! Turns values into payloads and back, without ever giving a reader a different value.
 
 mod codec;
+mod compare;
 #[cfg(feature = "lz4")]
 mod compression;
+mod debug;
 mod decode;
 mod encode;
+mod fields;
 mod footprint;
 mod guard;
+mod mask;
 mod outer;
+mod skipped;
 mod survey;
 #[cfg(test)]
 mod tests;
 mod verified;
 pub(crate) mod walk;
 
+use futures_util::TryFutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -24,8 +30,16 @@ pub use codec::Json;
 #[cfg(any(test, feature = "cli"))]
 pub(crate) use codec::codec_name;
 pub use codec::{Codec, MessagePack};
+pub(crate) use compare::{Comparison, EqFn};
+pub(crate) use debug::DebugFn;
 pub(crate) use decode::DecodeError;
+use encode::Rules;
 pub(crate) use encode::{EncodeError, Encoded};
+pub(crate) use mask::is_mask;
+pub(crate) use skipped::skipped_field;
+pub(crate) use survey::Survey;
+
+use crate::types::copy_for_any;
 
 /// How a payload was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -34,22 +48,24 @@ pub(crate) struct Encoding {
     pub shape: u64,
 }
 
-type Encode<T> = fn(&T, usize, &mut Vec<u8>) -> Result<Encoded, EncodeError>;
+type Encode<T> = fn(&T, &Rules<T>, usize, &mut Vec<u8>) -> Result<Encoded, EncodeError>;
 
 /// Everything that needs `T`'s serde impls, as function pointers, so that the flow needs no bounds.
 #[doc(hidden)]
 pub struct Format<T> {
     encode: Encode<T>,
+    rules: Rules<T>,
     decode: fn(Encoding, &[u8]) -> Result<T, DecodeError>,
     none: fn() -> Option<T>,
     footprint: fn(&T) -> usize,
 }
 
 impl<T: Serialize + DeserializeOwned> Format<T> {
-    /// Writes with the first of bincode and MessagePack that reads the value back.
+    /// Writes with the first of bincode, MessagePack and JSON that reads the value back.
     pub const fn automatic() -> Self {
         Self {
             encode: encode::automatic,
+            rules: Rules { comparison: Comparison::NONE, is_lossy: false },
             decode: decode::built_in,
             none: outer::none,
             footprint: footprint::footprint,
@@ -67,6 +83,37 @@ impl<T: Serialize + DeserializeOwned> Format<T> {
 }
 
 impl<T> Format<T> {
+    /// Also compares a value with its decoded copy by these, which generated code gets from a `Probe`.
+    #[must_use]
+    pub const fn compared(mut self, eq: Option<EqFn<T>>, debug: Option<DebugFn<T>>) -> Self {
+        self.rules.comparison = Comparison { eq, debug };
+        self
+    }
+
+    /// Stores a value even if it reads back differently. The body's output must go through [`Self::as_read`].
+    #[must_use]
+    pub const fn lossy(mut self) -> Self {
+        self.rules.is_lossy = true;
+        self
+    }
+
+    /// What a reader would get for `value`: the decoded copy if the format is lossy, and otherwise `value` itself.
+    pub fn as_read(&self, value: T) -> T {
+        let mut payload = Vec::new();
+        if self.rules.is_lossy
+            && let Ok(Encoded::Value(encoding)) = self.encode(&value, usize::MAX, &mut payload)
+            && let Ok(copy) = self.decode(encoding, &payload)
+        {
+            return copy;
+        }
+        value
+    }
+
+    /// Maps what a body returns with [`Self::as_read`].
+    pub fn map_body<E>(self, body: impl Future<Output = Result<T, E>>) -> impl Future<Output = Result<T, E>> {
+        body.map_ok(move |value| self.as_read(value))
+    }
+
     /// Appends the payload to `out`, but only if the outcome is [`Encoded::Value`]. `Some(x)` is written as `x`.
     pub(crate) fn encode(
         &self,
@@ -74,7 +121,7 @@ impl<T> Format<T> {
         max_bytes: usize,
         out: &mut Vec<u8>,
     ) -> Result<Encoded, EncodeError> {
-        (self.encode)(value, max_bytes, out)
+        (self.encode)(value, &self.rules, max_bytes, out)
     }
 
     /// Reads a payload whose checksum the caller has verified.
@@ -98,10 +145,4 @@ impl<T> Format<T> {
     }
 }
 
-impl<T> Clone for Format<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for Format<T> {}
+copy_for_any!(Format<T>, Rules<T>, Comparison<T>);

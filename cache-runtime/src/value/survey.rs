@@ -8,12 +8,13 @@ use hashbrown::HashTable;
 use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::mask::is_mask;
 use super::walk::{Group, Halt, Member, Observer, Scalar, Variant, Walked, walk};
 
 /// Deeper values are not stored, so that reading one cannot overflow the stack.
-pub(super) const MAX_DEPTH: usize = 128;
+pub(super) const MAX_DEPTH: usize = 256;
 
-pub(super) struct Survey {
+pub(crate) struct Survey {
     pub shape: u64,
     /// Ignores the order within sequences and maps, which a hash table does not keep. Unlike the shape it covers
     /// the names of types, which may be all that tells the variants of an untagged enum apart.
@@ -22,6 +23,8 @@ pub(super) struct Survey {
     pub skips_fields: bool,
     /// One for each scalar plus the length of all text: about the least that a codec can write.
     pub data_bytes: usize,
+    /// The first few different strings that look like a secret's mask.
+    pub masks: Vec<String>,
 }
 
 impl Survey {
@@ -30,8 +33,8 @@ impl Survey {
         let paths = Some(HashTable::with_capacity(TYPICAL_PATHS));
         let mut surveyor = Surveyor { paths, max_bytes, ..Surveyor::default() };
         let digest = walk(&mut surveyor, value)?;
-        let Surveyor { shape, skips_fields, data_bytes, .. } = surveyor;
-        Ok(Self { shape, digest, skips_fields, data_bytes })
+        let Surveyor { shape, skips_fields, data_bytes, masks, .. } = surveyor;
+        Ok(Self { shape, digest, skips_fields, data_bytes, masks })
     }
 
     /// The digest alone. Equal digests imply equal shapes.
@@ -41,6 +44,9 @@ impl Survey {
 }
 
 const TYPICAL_PATHS: usize = 28;
+/// Each costs one more decoding.
+const MAX_MASKS: usize = 4;
+const MAX_MASK_BYTES: usize = 64;
 
 /// The steps of a path. Their numbers are part of the stored format.
 #[derive(Clone, Copy)]
@@ -97,6 +103,33 @@ fn variant_step(variant: Variant) -> u64 {
     name_step(variant.index.into(), variant.name)
 }
 
+/// A scalar's step, the hash of its data, and the bytes that it counts for.
+// Each caller passes one variant, so inlining leaves one arm.
+#[inline(always)]
+fn describe(scalar: Scalar<'_>) -> (u64, u64, usize) {
+    match scalar {
+        Scalar::None => (Step::None as u64, 0, 1),
+        Scalar::Unit => (Step::Unit as u64, 0, 0),
+        Scalar::UnitStruct(name) => (Step::Unit as u64, hash_text(name), 0),
+        Scalar::UnitVariant(variant) => (variant_step(variant), hash_text(variant.of), 1),
+        Scalar::Bool(value) => (Step::Bool as u64, value.into(), 1),
+        Scalar::Signed { value, bytes } => (Step::Signed.sized(bytes), value.cast_unsigned(), 1),
+        Scalar::Unsigned { value, bytes } => (Step::Unsigned.sized(bytes), value, 1),
+        Scalar::I128(value) => (Step::Signed.sized(16), hash_wide(value.cast_unsigned()), 1),
+        Scalar::U128(value) => (Step::Unsigned.sized(16), hash_wide(value), 1),
+        Scalar::F32(value) => (Step::Float.sized(4), value.to_bits().into(), 1),
+        Scalar::F64(value) => (Step::Float.sized(8), value.to_bits(), 1),
+        Scalar::Char(value) => (Step::Char as u64, value.into(), 1),
+        Scalar::Str(text) => (Step::Str as u64, hash_text(text), 1 + text.len()),
+        Scalar::Bytes(bytes) => (Step::Bytes as u64, xxh3_64(bytes), 1 + bytes.len()),
+    }
+}
+
+pub(super) fn scalar_digest(scalar: Scalar<'_>) -> u64 {
+    let (step, data, _) = describe(scalar);
+    mix(step, data)
+}
+
 #[derive(Default)]
 struct Surveyor {
     /// The path to the part that is being walked.
@@ -110,6 +143,7 @@ struct Surveyor {
     skips_fields: bool,
     data_bytes: usize,
     max_bytes: usize,
+    masks: Vec<String>,
 }
 
 struct Frame {
@@ -165,28 +199,22 @@ impl Observer for Surveyor {
 
     #[inline]
     fn scalar(&mut self, scalar: Scalar<'_>) -> Walked<u64> {
-        let (step, data, bytes) = match scalar {
-            Scalar::None => (Step::None as u64, 0, 1),
-            Scalar::Unit => (Step::Unit as u64, 0, 0),
-            Scalar::UnitStruct(name) => (Step::Unit as u64, hash_text(name), 0),
-            Scalar::UnitVariant(variant) => (variant_step(variant), hash_text(variant.of), 1),
-            Scalar::Bool(value) => (Step::Bool as u64, value.into(), 1),
-            Scalar::Signed { value, bytes } => (Step::Signed.sized(bytes), value.cast_unsigned(), 1),
-            Scalar::Unsigned { value, bytes } => (Step::Unsigned.sized(bytes), value, 1),
-            Scalar::I128(value) => (Step::Signed.sized(16), hash_wide(value.cast_unsigned()), 1),
-            Scalar::U128(value) => (Step::Unsigned.sized(16), hash_wide(value), 1),
-            Scalar::F32(value) => (Step::Float.sized(4), value.to_bits().into(), 1),
-            Scalar::F64(value) => (Step::Float.sized(8), value.to_bits(), 1),
-            Scalar::Char(value) => (Step::Char as u64, value.into(), 1),
-            Scalar::Str(text) => (Step::Str as u64, hash_text(text), 1 + text.len()),
-            Scalar::Bytes(bytes) => (Step::Bytes as u64, xxh3_64(bytes), 1 + bytes.len()),
-        };
+        let (step, data, bytes) = describe(scalar);
         self.data_bytes += bytes;
         if self.data_bytes > self.max_bytes {
             return Err(Halt::TooLarge);
         }
         self.record(step);
         Ok(mix(step, data))
+    }
+
+    #[inline]
+    fn string(&mut self, text: &str, _: &'static str) -> Walked<u64> {
+        let is_wanted = self.paths.is_some() && text.len() <= MAX_MASK_BYTES && self.masks.len() < MAX_MASKS;
+        if is_wanted && is_mask(text) && !self.masks.iter().any(|mask| mask == text) {
+            self.masks.push(text.to_owned());
+        }
+        self.scalar(Scalar::Str(text))
     }
 
     #[inline]
@@ -204,7 +232,7 @@ impl Observer for Surveyor {
         let (step, type_name) = match group {
             Group::Seq => (Step::Seq as u64, ""),
             Group::Set => (Step::Set as u64, ""),
-            Group::Map => (Step::Map as u64, ""),
+            Group::Map(_) => (Step::Map as u64, ""),
             Group::Tuple => (Step::Record as u64, ""),
             Group::Struct(name) => (Step::Record as u64, name),
             Group::Variant(variant) => (variant_step(variant), variant.of),

@@ -3,12 +3,10 @@
 //! A shape names every field, variant and primitive that its payloads use. Once a type has read one payload back
 //! to the same shape, it agrees with the writer on all of them, and so on every payload of that shape.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use foldhash::quality::FixedState;
-
-use super::Encoding;
 
 const BUCKETS: usize = 1024;
 const WAYS: usize = 4;
@@ -19,14 +17,14 @@ static TABLE: [[AtomicU64; WAYS]; BUCKETS] = [const { [const { AtomicU64::new(EM
 /// Picks the slot that a full bucket gives up.
 static REPLACED: AtomicUsize = AtomicUsize::new(0);
 
-/// The fingerprint of a type and an encoding.
+/// The fingerprint of a type and an encoding, or a type and the shape of a key's argument.
 #[derive(Clone, Copy)]
 pub(super) struct Pairing(u64);
 
 impl Pairing {
     #[inline]
-    pub fn of<T>(encoding: Encoding) -> Self {
-        Self(FixedState::default().hash_one((typeid::of::<T>(), encoding)).max(EMPTY + 1))
+    pub fn of<T>(form: impl Hash) -> Self {
+        Self(FixedState::default().hash_one((typeid::of::<T>(), form)).max(EMPTY + 1))
     }
 
     #[inline]

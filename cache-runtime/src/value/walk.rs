@@ -8,7 +8,7 @@ use serde::ser::{self, Serialize, Serializer};
 /// Shows `value` to `observer`.
 #[inline]
 pub(crate) fn walk<O: Observer, T: Serialize + ?Sized>(observer: &mut O, value: &T) -> Walked<O::Output> {
-    value.serialize(Walker(observer))
+    value.serialize(Walker { observer, type_name: type_name::<T>() })
 }
 
 pub(crate) type Walked<T = ()> = Result<T, Halt>;
@@ -31,6 +31,12 @@ pub(crate) trait Observer: Sized {
     #[inline]
     fn newtype<T: Serialize + ?Sized>(&mut self, _name: &'static str, value: &T) -> Walked<Self::Output> {
         walk(self, value)
+    }
+
+    /// A string, and the name of the type that wrote it.
+    #[inline]
+    fn string(&mut self, text: &str, _type_name: &'static str) -> Walked<Self::Output> {
+        self.scalar(Scalar::Str(text))
     }
 
     /// A field that `skip_serializing_if` left out.
@@ -67,7 +73,8 @@ pub(crate) enum Group {
     Seq,
     /// A sequence whose order differs between equal values.
     Set,
-    Map,
+    /// With the name of the type that lists the entries. A struct with a `flatten` field has none.
+    Map(Option<&'static str>),
     Tuple,
     /// With named or numbered fields.
     Struct(&'static str),
@@ -118,12 +125,15 @@ fn is_unordered<Collection>() -> bool {
     ["HashSet", "hash::set::Iter", "BinaryHeap"].iter().any(|known| outermost.ends_with(known))
 }
 
-struct Walker<'a, O>(&'a mut O);
+struct Walker<'a, O> {
+    observer: &'a mut O,
+    type_name: Name,
+}
 
 impl<'a, O: Observer> Walker<'a, O> {
     #[inline]
     fn open(self, group: Group) -> Walked<Open<'a, O>> {
-        Ok(Open { frame: self.0.open(group)?, observer: self.0 })
+        Ok(Open { frame: self.observer.open(group)?, observer: self.observer })
     }
 }
 
@@ -131,7 +141,7 @@ macro_rules! scalars {
     ($($method:ident($($argument:ident: $type:ty),*) => $scalar:expr;)*) => {$(
         #[inline]
         fn $method(self, $($argument: $type),*) -> Walked<O::Output> {
-            self.0.scalar($scalar)
+            self.observer.scalar($scalar)
         }
     )*};
 }
@@ -177,13 +187,11 @@ impl<'a, O: Observer> Serializer for Walker<'a, O> {
         serialize_f32(value: f32) => Scalar::F32(value);
         serialize_f64(value: f64) => Scalar::F64(value);
         serialize_char(value: char) => Scalar::Char(value);
-        serialize_str(value: &str) => Scalar::Str(value);
         serialize_bytes(value: &[u8]) => Scalar::Bytes(value);
     }
 
     groups! {
         serialize_seq(_: Option<usize>) => Group::Seq;
-        serialize_map(_: Option<usize>) => Group::Map;
         serialize_tuple(_: usize) => Group::Tuple;
         serialize_tuple_struct(name: Name, _: usize) => Group::Struct(name);
         serialize_struct(name: Name, _: usize) => Group::Struct(name);
@@ -192,13 +200,24 @@ impl<'a, O: Observer> Serializer for Walker<'a, O> {
     }
 
     #[inline]
+    fn serialize_str(self, text: &str) -> Walked<O::Output> {
+        self.observer.string(text, self.type_name)
+    }
+
+    #[inline]
+    fn serialize_map(self, length: Option<usize>) -> Walked<Open<'a, O>> {
+        let type_name = length.is_some().then_some(self.type_name);
+        self.open(Group::Map(type_name))
+    }
+
+    #[inline]
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Walked<O::Output> {
-        self.0.some(value)
+        self.observer.some(value)
     }
 
     #[inline]
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: Name, value: &T) -> Walked<O::Output> {
-        self.0.newtype(name, value)
+        self.observer.newtype(name, value)
     }
 
     fn serialize_newtype_variant<T>(self, of: Name, index: u32, name: Name, value: &T) -> Walked<O::Output>
@@ -213,6 +232,18 @@ impl<'a, O: Observer> Serializer for Walker<'a, O> {
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, elements: I) -> Walked<O::Output> {
         let mut group = self.open(if is_unordered::<I>() { Group::Set } else { Group::Seq })?;
         elements.into_iter().try_for_each(|element| group.member(Member::Element, &element))?;
+        group.close()
+    }
+
+    fn collect_map<K: Serialize, V: Serialize, I>(self, entries: I) -> Walked<O::Output>
+    where
+        I: IntoIterator<Item = (K, V)>,
+    {
+        let mut group = self.open(Group::Map(Some(type_name::<I>())))?;
+        for (key, value) in entries {
+            group.member(Member::Key, &key)?;
+            group.member(Member::Value, &value)?;
+        }
         group.close()
     }
 

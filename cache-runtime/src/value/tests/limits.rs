@@ -83,8 +83,11 @@ fn a_huge_length_prefix_is_refused_without_allocating_it() {
 
 #[test]
 fn deep_nesting_is_refused_on_both_sides() {
-    assert_eq!(Entry::of(&nested(100)).read(), Ok(nested(100)));
-    assert_eq!(unstored(Format::automatic(), &nested(200), NO_LIMIT), Err(EncodeError::TooDeep));
+    assert_eq!(Entry::of(&nested(250)).read(), Ok(nested(250)));
+    assert_eq!(
+        unstored(Format::automatic(), &nested(300), NO_LIMIT),
+        Err(EncodeError::TooDeep { type_name: type_name::<Nested>() })
+    );
     for (codec, one_level) in [(codec::BINCODE, 1), (codec::MESSAGE_PACK, 0x91), (codec::JSON, b'[')] {
         assert_undecodable::<Nested>(codec, &vec![one_level; 1_000_000]);
     }

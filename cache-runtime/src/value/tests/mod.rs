@@ -9,6 +9,7 @@ mod limits;
 mod round_trips;
 mod shapes;
 
+use std::any::type_name;
 use std::fmt::Debug;
 
 use serde::Deserialize;

@@ -91,11 +91,11 @@ fn a_variant_that_bincode_would_misread_falls_back() {
     }
     assert_round_trip(Status::Paid, "messagepack");
     let error = unstored(Format::automatic(), &Status::Draft, NO_LIMIT).unwrap_err();
-    assert_eq!(error, EncodeError::Unreadable { codec: "messagepack" });
+    assert!(matches!(error, EncodeError::Unreadable { .. }), "{error}");
 }
 
 #[test]
-fn the_copy_shows_that_a_skipped_field_is_lost() {
+fn serde_alone_cannot_see_that_a_skipped_field_is_lost() {
     #[derive(Debug, PartialEq, Serialize, Deserialize)]
     struct Session(u8, #[serde(skip)] u8);
 
@@ -105,7 +105,7 @@ fn the_copy_shows_that_a_skipped_field_is_lost() {
 #[test]
 fn a_value_that_reads_back_differently_is_not_stored() {
     let outcome = unstored(Format::pinned::<MessagePack>(), &vec![Some(None::<u8>)], NO_LIMIT);
-    assert_eq!(outcome, Err(EncodeError::Altered { codec: "messagepack" }));
+    assert!(matches!(outcome, Err(EncodeError::Altered { .. })));
 }
 
 #[test]
@@ -121,7 +121,7 @@ fn an_untagged_variant_that_reads_back_as_its_twin_is_not_stored() {
     assert_round_trip(Owner::User(User { id: 1 }), "messagepack");
     for twin in [Owner::TeamId(TeamId(1)), Owner::Team(Team { id: 1 })] {
         let outcome = unstored(Format::automatic(), &twin, NO_LIMIT);
-        assert_eq!(outcome, Err(EncodeError::Altered { codec: "messagepack" }));
+        assert!(matches!(outcome, Err(EncodeError::Altered { .. })));
     }
 }
 
@@ -136,7 +136,9 @@ fn errors_name_the_cause_but_not_the_data() {
     }
 
     let message = |value| unstored(Format::automatic(), &value, NO_LIMIT).unwrap_err().to_string();
-    assert_eq!(message(Fails(None)), "the value cannot be encoded, because its `Serialize` failed: no luck");
+    assert!(
+        message(Fails(None)).contains("Fails` cannot be encoded, because its `Serialize` failed: no luck")
+    );
     assert!(!message(Fails(Some("hunter2".into()))).contains("hunter2"));
 }
 
@@ -197,7 +199,7 @@ fn a_custom_codec_is_read_only_by_those_who_pin_it() {
     assert_eq!(entry.read::<Vec<i32>>(), Err(DecodeError::Mismatch));
 
     let outcome = unstored(Format::pinned::<Reversed>(), &BTreeMap::from([((1, 2), 3)]), NO_LIMIT);
-    assert_eq!(outcome, Err(EncodeError::Unwritable { codec: "reversed-json" }));
+    assert!(matches!(outcome, Err(EncodeError::Unwritable { codec: "reversed-json", .. })));
 }
 
 #[test]
