@@ -1,6 +1,6 @@
 //! The five attributes.
 
-use proc_macro2::Ident;
+use proc_macro2::{Ident, Span};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Attribute {
@@ -22,6 +22,10 @@ impl Attribute {
             Self::Put => "cache_put",
             Self::Lock => "distributed_lock",
         }
+    }
+
+    pub fn ident(self) -> Ident {
+        Ident::new(self.name(), Span::call_site())
     }
 
     pub fn named(name: &Ident) -> Option<Self> {

@@ -30,7 +30,8 @@ use proc_macro::TokenStream;
 /// | Hot keys | `local_ttl`, `read_from_replicas` |
 /// | Wiring | `runtime`, `crate` |
 ///
-/// Every argument must be in `key` or in `skip`. `cache_runtime::manual::attributes` describes each option.
+/// Whatever the body uses, `self` included, must be in `key` or in `skip`.
+/// `cache_runtime::manual::attributes` describes each option.
 #[proc_macro_attribute]
 pub fn distributed_cacheable(options: TokenStream, item: TokenStream) -> TokenStream {
     Attribute::Cacheable.apply(options.into(), item.into()).into()

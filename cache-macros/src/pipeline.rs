@@ -1,18 +1,34 @@
 //! The stages that every attribute goes through.
 
-use proc_macro2::{Ident, Span, TokenStream};
+use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, ItemFn, Result, Token, parse_quote};
 
 use crate::attribute::Attribute;
-use crate::parse::{Function, Options};
+use crate::parse::{Function, Options, cfg};
 use crate::{expand, validate};
 
 impl Attribute {
     pub fn apply(self, options: TokenStream, item: TokenStream) -> TokenStream {
         // The item goes out with the error, so that its callers do not fail too.
-        self.try_apply(options, item.clone(), true).unwrap_or_else(|error| with_error(error, &item))
+        self.try_apply(&options, item.clone()).unwrap_or_else(|error| with_error(error, &item))
+    }
+
+    fn try_apply(self, written: &TokenStream, item: TokenStream) -> Result<TokenStream> {
+        let mut options = Options::parse(self, written.clone())?;
+        let function = Function::parse(self, item)?;
+        let (krate, name) = (options.krate(), self.ident());
+        if let Some(copies) = cfg::split(&function.item, &quote!(#[#krate::#name(#written)])) {
+            return Ok(copies);
+        }
+        validate::check(self, &mut options, &function)?;
+        // This error leaves the function expanded, or whatever only its options use would be reported as unused.
+        let uncovered =
+            validate::coverage::check(self, &options, &function).err().map(Error::into_compile_error);
+        let deferred = self.defer(written, &options, function.item.clone());
+        let item = deferred.unwrap_or_else(|| expand::attribute(self, &options, &function));
+        Ok(quote!(#uncovered #item))
     }
 
     pub fn resume(input: TokenStream, item: TokenStream) -> TokenStream {
@@ -20,19 +36,12 @@ impl Attribute {
             let name = input.parse()?;
             input.parse::<Token![,]>()?;
             let attribute = Self::named(&name).ok_or_else(|| Error::new(name.span(), "unknown attribute"))?;
-            attribute.try_apply(input.parse()?, item.clone(), false)
+            let mut options = Options::parse(attribute, input.parse()?)?;
+            let function = Function::parse(attribute, item.clone())?;
+            validate::check(attribute, &mut options, &function)?;
+            Ok(expand::attribute(attribute, &options, &function))
         };
         parser.parse2(input).unwrap_or_else(|error| with_error(error, &item))
-    }
-
-    fn try_apply(self, written: TokenStream, item: TokenStream, may_defer: bool) -> Result<TokenStream> {
-        let mut options = Options::parse(self, written.clone())?;
-        let function = Function::parse(self, item.clone())?;
-        validate::check(self, &mut options, &function)?;
-        if may_defer && let Some(deferred) = self.defer(&written, &options, syn::parse2(item)?) {
-            return Ok(deferred);
-        }
-        Ok(expand::attribute(self, &options, &function))
     }
 
     /// Rust expands the top attribute first, which would make it the innermost layer. Readers expect the
@@ -42,7 +51,7 @@ impl Attribute {
         let last = item.attrs.iter().rposition(|other| {
             other.path().segments.last().is_some_and(|segment| Self::named(&segment.ident).is_some())
         })?;
-        let (private, name) = (options.private(), Ident::new(self.name(), Span::call_site()));
+        let (private, name) = (options.private(), self.ident());
         item.attrs.insert(last + 1, parse_quote!(#[#private::deferred(#name, #written)]));
         Some(item.into_token_stream())
     }

@@ -6,7 +6,8 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{Block, Type, parse_quote};
 
 use super::Expansion;
-use crate::parse::Argument;
+use crate::attribute::Attribute;
+use crate::parse::{Argument, has_impl_trait};
 
 /// What `self` is called where it has to be an ordinary variable.
 const SELF: &str = "__this";
@@ -26,6 +27,19 @@ impl Expansion<'_> {
         let mut output = self.function.output.clone();
         InferImplTrait.visit_type_mut(&mut output);
         output
+    }
+
+    /// A statement that tells `__probe` which type an `impl Trait` in the output stands for.
+    pub(super) fn infer_output(&self) -> Option<TokenStream> {
+        if !has_impl_trait(&self.function.output) {
+            return None;
+        }
+        let (private, body) = (&self.private, self.body());
+        Some(match self.attribute {
+            Attribute::Evict => quote!(#private::same_type(&__probe, &__output);),
+            // The body has not run yet. A copy that never does shows its type, and moves no argument.
+            _ => quote!(if false { match #private::output_of(&__probe, #body) {} }),
+        })
     }
 
     pub(super) fn body(&self) -> TokenStream {

@@ -117,5 +117,6 @@ fn repeat(Each { variable, source }: &Each, result: Option<&Ident>, statement: &
         }
         token
     });
-    quote!(for #variable in (#source) #iter { #statement })
+    // The explicit call keeps the compiler from warning of a loop over an `Option`.
+    quote!(for #variable in ::core::iter::IntoIterator::into_iter((#source) #iter) { #statement })
 }

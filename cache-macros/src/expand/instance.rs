@@ -1,12 +1,12 @@
 //! What tells the instantiations of a generic function apart.
 
-use proc_macro2::{Ident, TokenStream, TokenTree};
+use proc_macro2::{Ident, TokenStream};
 use quote::quote;
 use syn::GenericParam;
 
 use super::Expansion;
-use crate::parse::Argument;
-use crate::tokens::{flatten, mentions};
+use crate::parse::{Argument, has_impl_trait};
+use crate::tokens::mentions;
 
 impl Expansion<'_> {
     /// An attribute cannot see the `impl` or trait around its function, so the runtime finds that part in the
@@ -23,10 +23,11 @@ impl Expansion<'_> {
                 }
                 _ => None,
             });
-        let anonymous = self.function.arguments.iter().filter(|argument| {
-            let is_impl = |token: &TokenTree| matches!(token, TokenTree::Ident(ident) if ident == "impl");
-            self.is_in_key(argument) && flatten(&argument.ty).iter().any(is_impl)
-        });
+        let anonymous = self
+            .function
+            .arguments
+            .iter()
+            .filter(|argument| self.is_in_key(argument) && has_impl_trait(&argument.ty));
         let anonymous = anonymous.map(|Argument { name, .. }| quote!(::core::any::type_name_of_val(&#name)));
         let parameters = parameters.chain(anonymous);
         quote!({

@@ -48,11 +48,11 @@ pub fn render_with(
 
 pub fn write(private: &TokenStream, placeholder: &Placeholder) -> TokenStream {
     let value = &placeholder.value;
-    write_reference(private, placeholder, &quote_spanned!(at(placeholder.root.span())=> &#value))
+    write_reference(private, placeholder, &quote_spanned!(at(placeholder.span)=> &#value))
 }
 
 fn write_reference(private: &TokenStream, placeholder: &Placeholder, reference: &TokenStream) -> TokenStream {
-    let span = at(placeholder.root.span());
+    let span = at(placeholder.span);
     let function = Ident::new(if placeholder.hashed { "write_hashed" } else { "write_value" }, span);
     let private = relocate(private, span);
     quote_spanned!(span=> #private::#function(&mut __key, #reference);)
@@ -61,7 +61,7 @@ fn write_reference(private: &TokenStream, placeholder: &Placeholder, reference: 
 /// Like [`write`], and also asks the value's type whether another value has the same text. That needs a type that
 /// is already known, as an argument's is and a variable's in `cache_key!` may not be.
 fn write_checked(private: &TokenStream, placeholder: &Placeholder) -> TokenStream {
-    let (value, span) = (&placeholder.value, at(placeholder.root.span()));
+    let (value, span) = (&placeholder.value, at(placeholder.span));
     let variable = Ident::new("__value", span);
     let write = write_reference(private, placeholder, &quote!(#variable));
     quote! {

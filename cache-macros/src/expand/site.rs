@@ -16,9 +16,11 @@ impl Expansion<'_> {
         let (private, output) = (&self.private, self.output());
         let check =
             self.needs_result().map(|span| relocate(&quote!(#private::needs_result(&__probe);), span));
+        let infer = self.infer_output();
         quote! {
             let __returns = {
                 let __probe = #private::Probe::<#output>::NEW;
+                #infer
                 #check
                 __probe.returns()
             };

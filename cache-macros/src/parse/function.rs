@@ -1,6 +1,6 @@
 //! The annotated function: its arguments, its output type and its body.
 
-use proc_macro2::{Ident, Span, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::visit::{self, Visit};
 use syn::visit_mut::{self, VisitMut};
@@ -9,13 +9,15 @@ use syn::{
     parse_quote, parse_quote_spanned,
 };
 
-use super::bail;
+use super::{Place, bail, cfg, uses};
 use crate::attribute::Attribute;
-use crate::tokens::mentions;
+use crate::tokens::{flatten, mentions, unraw};
 
 pub struct Function {
     pub item: ItemFn,
     pub arguments: Vec<Argument>,
+    /// The arguments that `#[cfg]` leaves out of this build.
+    absent: Vec<Argument>,
     /// What the function's future resolves to.
     pub output: Type,
     pub body: Block,
@@ -45,17 +47,20 @@ impl Function {
         let (Some(output), Some(body)) = (output_of(&item), body_of(&mut item).cloned()) else {
             bail!(item.sig.fn_token, "`#[{}]` talks to Redis, so it needs an `async fn`", attribute.name());
         };
-        let mut function = Self { item, arguments: Vec::new(), output, body, destructuring: Vec::new() };
+        let mut function =
+            Self { item, arguments: Vec::new(), absent: Vec::new(), output, body, destructuring: Vec::new() };
         for input in function.item.sig.inputs.clone() {
-            match input {
-                FnArg::Receiver(receiver) => function.arguments.push(Argument::receiver(&receiver)),
-                FnArg::Typed(typed) => function.add_arguments(*typed.pat, &typed.ty),
-            }
+            let arguments = match &input {
+                FnArg::Receiver(receiver) => vec![Argument::receiver(receiver)],
+                FnArg::Typed(typed) => function.arguments_in((*typed.pat).clone(), &typed.ty),
+            };
+            let list = if cfg::is_absent(&input) { &mut function.absent } else { &mut function.arguments };
+            list.extend(arguments);
         }
         Ok(function)
     }
 
-    fn add_arguments(&mut self, mut pattern: Pat, ty: &Type) {
+    fn arguments_in(&mut self, mut pattern: Pat, ty: &Type) -> Vec<Argument> {
         if let Pat::Ident(PatIdent { ident, .. }) = &pattern
             && is_positional(ident)
             && let Some(local) = take_destructuring(&mut self.body, ident)
@@ -63,22 +68,37 @@ impl Function {
             pattern = local.pat.clone();
             self.destructuring.push(Stmt::Local(local));
             if matches!(&pattern, Pat::Ident(wildcard) if is_positional(&wildcard.ident)) {
-                return;
+                return Vec::new();
             }
         }
         let passing = if matches!(pattern, Pat::Ident(_)) { Passing::of(ty) } else { Passing::Owned };
-        self.arguments.extend(bindings(&pattern).into_iter().map(|binding| Argument {
+        let argument = |binding: &PatIdent| Argument {
             name: binding.ident.clone(),
             is_mut: binding.mutability.is_some(),
             passing,
             ty: ty.clone(),
-        }));
+        };
+        bindings(&pattern).into_iter().map(argument).collect()
     }
 
     pub fn argument(&self, name: &Ident) -> Option<&Argument> {
         self.arguments.iter().find(|argument| argument.name == *name)
     }
 
+    pub fn is_absent(&self, name: &str) -> bool {
+        self.absent.iter().any(|argument| unraw(&argument.name) == name)
+    }
+
+    /// What the body uses, together with any statements before the `async` block of a plain `fn`.
+    pub fn uses(&self) -> Vec<Place> {
+        let mut item = self.item.clone();
+        if let Some(body) = body_of(&mut item) {
+            body.clone_from(&self.body);
+        }
+        uses::in_block(&item.block)
+    }
+
+    /// The arguments that must be in scope for the body to compile. It errs towards more.
     pub fn arguments_of_body(&self) -> impl Iterator<Item = &Argument> {
         self.arguments.iter().filter(|argument| mentions(&self.body, &argument.name))
     }
@@ -117,9 +137,18 @@ impl Argument {
         }
     }
 
-    /// Whether its name says that it does not matter.
+    /// Whether its name says that it is unused.
     pub fn is_underscored(&self) -> bool {
         self.name.to_string().starts_with('_') && !is_positional(&self.name)
+    }
+
+    /// Whether its type is spelt as an `Option`, or as a reference to one.
+    pub fn is_optional(&self) -> bool {
+        let ty = match self.bare_type() {
+            Type::Reference(reference) => bare(&reference.elem),
+            ty => ty,
+        };
+        matches!(ty, Type::Path(path) if path.path.segments.last().is_some_and(|last| last.ident == "Option"))
     }
 
     /// Its type without the invisible group that `macro_rules!` puts around a fragment.
@@ -136,6 +165,10 @@ impl Passing {
             _ => Self::Owned,
         }
     }
+}
+
+pub fn has_impl_trait(ty: &Type) -> bool {
+    flatten(ty).iter().any(|token| matches!(token, TokenTree::Ident(ident) if ident == "impl"))
 }
 
 fn bare(ty: &Type) -> &Type {
@@ -197,7 +230,7 @@ fn output_of(item: &ItemFn) -> Option<Type> {
     }
 }
 
-fn bindings(pattern: &Pat) -> Vec<&PatIdent> {
+pub fn bindings(pattern: &Pat) -> Vec<&PatIdent> {
     struct Bindings<'a>(Vec<&'a PatIdent>);
     impl<'a> Visit<'a> for Bindings<'a> {
         fn visit_pat_ident(&mut self, binding: &'a PatIdent) {

@@ -1,16 +1,22 @@
 //! The first stage: tokens to options, templates and the parts of a function.
 
 mod borrows;
+pub mod cfg;
 mod function;
 mod options;
+mod place;
+mod placeholder;
 mod setting;
 mod template;
+pub mod uses;
 mod value;
 
 pub use borrows::{Copying, holds_borrow};
-pub use function::{Argument, Function, Passing};
+pub use function::{Argument, Function, Passing, has_impl_trait};
 pub use options::Options;
-pub use template::{Part, Placeholder, Template};
+pub use place::Place;
+pub use placeholder::Placeholder;
+pub use template::{Part, Template};
 pub use value::{CACHE_NAME_RULE, Each, Given, Word, chosen, name_of};
 
 /// Returns an error that points at `$tokens`.

@@ -9,9 +9,9 @@ use syn::{Error, Expr, Path, Result, Token, Type};
 use super::setting::{Setting, duration, float, integer, positive, some, switch};
 use super::value::Word::{Background, Fail, Inline, Load, Stale};
 use super::value::{
-    Choice, Each, Given, cache_name, chosen, each, expr, flag, names, one_of, plain, templates,
+    Choice, Each, Given, cache_name, chosen, each, expr, flag, one_of, places, plain, templates,
 };
-use super::{Template, bail};
+use super::{Place, Template, bail};
 use crate::attribute::Attribute::{self, Batch, Cacheable, Evict, Lock, Put};
 use crate::tokens::suggest;
 
@@ -52,7 +52,7 @@ options! {
     code {
         cache: Expr = cache_name, [Cacheable, Batch, Put, Evict];
         key: Template = plain, Attribute::ALL;
-        skip: Vec<Ident> = names, [Cacheable, Batch];
+        skip: Vec<Place> = places, [Cacheable, Batch];
         tags: Vec<Template> = templates, [Cacheable, Batch, Put, Evict];
         each: Each = each, [Batch, Evict];
         key_of: Expr = expr, [Batch];
@@ -145,7 +145,7 @@ impl Options {
         parser.parse2(written)
     }
 
-    pub fn skipped(&self) -> &[Ident] {
+    pub fn skipped(&self) -> &[Place] {
         self.skip.as_ref().map_or(&[], |skip| skip)
     }
 

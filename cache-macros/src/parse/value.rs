@@ -4,12 +4,11 @@ use std::ops::Deref;
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::ToTokens;
-use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::{Error, Expr, ExprLit, Lit, Result, Token, bracketed, parenthesized, token};
 
-use super::{Template, bail, ungroup};
+use super::{Place, Template, bail, ungroup};
 
 pub const CACHE_NAME_RULE: &str = "a cache name is 1 to 100 ASCII letters, digits, `_`, `.` or `-`";
 
@@ -105,9 +104,9 @@ pub fn templates(name: &Ident, input: ParseStream) -> Result<Vec<Template>> {
     Ok(Punctuated::<_, Token![,]>::parse_terminated(&list)?.into_iter().collect())
 }
 
-pub fn names(name: &Ident, input: ParseStream) -> Result<Vec<Ident>> {
+pub fn places(name: &Ident, input: ParseStream) -> Result<Vec<Place>> {
     in_parentheses(name, input, "db, …", |list| {
-        Ok(list.parse_terminated(Ident::parse_any, Token![,])?.into_iter().collect())
+        Ok(list.parse_terminated(Place::parse, Token![,])?.into_iter().collect())
     })
 }
 

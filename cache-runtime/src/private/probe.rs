@@ -33,7 +33,8 @@ impl<T: ?Sized> Deref for Probe<T> {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be cached",
     label = "a cached value must be `Serialize + DeserializeOwned`",
-    note = "add `#[derive(serde::Serialize, serde::Deserialize)]`, and return owned data"
+    note = "add `#[derive(serde::Serialize, serde::Deserialize)]`, and return owned data",
+    note = "for a type that is not yours, such as axum's `Json<T>` or a response, cache a function that returns the data, and wrap its value in the caller"
 )]
 pub trait Cacheable: Serialize + DeserializeOwned {}
 

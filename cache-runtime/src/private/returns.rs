@@ -28,6 +28,14 @@ impl<T, E> IsResult for Result<T, E> {}
 
 pub fn needs_result<R: IsResult>(_: &Probe<R>) {}
 
+/// Lets the compiler infer `R` from a body's value.
+pub fn same_type<R>(_: &Probe<R>, _: &R) {}
+
+/// Lets the compiler infer `R` from a body.
+pub fn output_of<R>(_: &Probe<R>, _: impl Future<Output = R>) -> Infallible {
+    unreachable!("generated code calls this only under `if false`")
+}
+
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be made from a `CacheError`",
     label = "a caller that gives up waiting fails with a `CacheError`",

@@ -75,13 +75,13 @@ impl Users {
 
     /// No `local_ttl`, which could answer from before an insert. The TTL bounds the harm of a writer
     /// that dies between its commit and its eviction.
-    #[distributed_cacheable(cache = "users-revision", key = "latest", ttl = 1m, runtime = self.cache)]
+    #[distributed_cacheable(cache = "users-revision", key = "latest", skip(self), ttl = 1m, runtime = self.cache)]
     async fn revision(&self) -> Result<usize, CacheError> {
         Ok(self.table.query(<[_]>::len))
     }
 
     /// `negative_ttl` covers the filter's false positives.
-    #[distributed_cacheable(cache = "profiles", key = "{name}", negative_ttl = 1m, runtime = self.cache)]
+    #[distributed_cacheable(cache = "profiles", key = "{name}", skip(self), negative_ttl = 1m, runtime = self.cache)]
     async fn cached_profile(&self, name: &str) -> Result<Option<String>, CacheError> {
         Ok(self.table.query(|rows| rows.iter().find(|row| row.0 == name).map(|row| row.1.clone())))
     }

@@ -30,7 +30,7 @@ pub struct Articles {
 }
 
 impl Articles {
-    #[distributed_cacheable(cache = "articles", key = "{id}", negative_ttl = 1m, runtime = self.cache)]
+    #[distributed_cacheable(cache = "articles", key = "{id}", skip(self), negative_ttl = 1m, runtime = self.cache)]
     pub async fn by_id(&self, id: u64) -> Result<Option<Article>, CacheError> {
         Ok(self.table.lock().unwrap().get(&id).cloned())
     }
@@ -40,7 +40,7 @@ impl Articles {
         Ok(self.by_id(id).await?.filter(|article| article.slug == slug))
     }
 
-    #[distributed_cacheable(cache = "article-ids", key = "{slug}", negative_ttl = 1m, runtime = self.cache)]
+    #[distributed_cacheable(cache = "article-ids", key = "{slug}", skip(self), negative_ttl = 1m, runtime = self.cache)]
     async fn id_of(&self, slug: &str) -> Result<Option<u64>, CacheError> {
         Ok(self.table.lock().unwrap().values().find(|row| row.slug == slug).map(|row| row.id))
     }

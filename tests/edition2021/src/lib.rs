@@ -22,13 +22,13 @@ impl Stock {
         self.queries.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    #[distributed_cacheable(crate = caching, cache = "stock", key = "{name}", stale_while_revalidate = 1m)]
+    #[distributed_cacheable(crate = caching, cache = "stock", key = "{name}", skip(self), stale_while_revalidate = 1m)]
     async fn one(&self, name: &str) -> Result<u64> {
         assert!(!name.is_empty());
         Ok(self.query())
     }
 
-    #[distributed_cacheable_batch(crate = caching, cache = "stock", key = "{name}", each(name in names))]
+    #[distributed_cacheable_batch(crate = caching, cache = "stock", key = "{name}", each(name in names), skip(self))]
     async fn many(&self, names: &[&str]) -> Result<HashMap<String, u64>> {
         Ok(names.iter().map(|&name| (name.to_owned(), self.query())).collect())
     }

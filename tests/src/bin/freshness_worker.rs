@@ -26,17 +26,17 @@ async fn timed(key: &str, ttl: Duration) -> Result<(), CacheError> {
 struct Origin(MultiplexedConnection);
 
 impl Origin {
-    #[distributed_cacheable(cache = "hot", key = "key", lease = 30s, ttl = TTL / 4, stale_while_revalidate = 1m)]
+    #[distributed_cacheable(cache = "hot", key = "key", skip(self), lease = 30s, ttl = TTL / 4, stale_while_revalidate = 1m)]
     async fn stale_while_revalidate(&self) -> Load {
         self.load().await
     }
 
-    #[distributed_cacheable(cache = "hot", key = "key", lease = 30s, ttl = TTL, refresh_ahead = TTL * 3 / 4)]
+    #[distributed_cacheable(cache = "hot", key = "key", skip(self), lease = 30s, ttl = TTL, refresh_ahead = TTL * 3 / 4)]
     async fn refresh_ahead(&self) -> Load {
         self.load().await
     }
 
-    #[distributed_cacheable(cache = "hot", key = "key", lease = 30s, ttl = TTL, xfetch = 4.0)]
+    #[distributed_cacheable(cache = "hot", key = "key", skip(self), lease = 30s, ttl = TTL, xfetch = 4.0)]
     async fn xfetch(&self) -> Load {
         self.load().await
     }

@@ -8,9 +8,9 @@ on_both_stores!(each_instantiation_has_its_own_entry_and_one_eviction_reaches_al
 
 #[tokio::test]
 async fn awkward_arguments_give_distinct_bounded_keys() {
-    #[distributed_cacheable(cache = "members", key = "{org}:{name}")]
-    async fn member(org: &str, name: Option<&str>, _position: usize) -> usize {
-        _position
+    #[distributed_cacheable(cache = "members", key = "{org}:{name}", skip(position))]
+    async fn member(org: &str, name: Option<&str>, position: usize) -> usize {
+        position
     }
 
     let redis = Redis::start();

@@ -11,19 +11,19 @@ use crate::{in_memory, ms, secs};
 
 impl Db {
     #[distributed_cacheable(
-        cache = "users", key = "{id}", negative_ttl = 30s, jitter = 0s, not_found = Error::NotFound,
+        cache = "users", key = "{id}", skip(self), negative_ttl = 30s, jitter = 0s, not_found = Error::NotFound,
         lease = 30s, load_timeout = 10s
     )]
     async fn user(&self, id: u32) -> Answer {
         self.query().await
     }
 
-    #[distributed_cacheable(cache = "users", key = "{id}", negative_ttl = 30s, jitter = 0s)]
+    #[distributed_cacheable(cache = "users", key = "{id}", skip(self), negative_ttl = 30s, jitter = 0s)]
     async fn remembered(&self, id: u32) -> Result<Option<usize>, Error> {
         self.query().await.map(|_| None)
     }
 
-    #[distributed_cacheable(cache = "users", key = "{id}")]
+    #[distributed_cacheable(cache = "users", key = "{id}", skip(self))]
     async fn forgotten(&self, id: u32) -> Option<usize> {
         self.query().await.ok()
     }

@@ -93,7 +93,7 @@ impl Db {
         answer
     }
 
-    #[distributed_cacheable(cache = "rows", key = "{id}")]
+    #[distributed_cacheable(cache = "rows", key = "{id}", skip(self))]
     pub async fn row(&self, id: u32) -> Answer {
         self.query().await
     }

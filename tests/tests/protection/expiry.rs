@@ -14,18 +14,18 @@ const HOUR: Duration = secs(3600);
 const KEYS: u32 = 10_000;
 
 impl Db {
-    #[distributed_cacheable(cache = "spread", key = "{id}", ttl = 12h, jitter = 2h, wait = 1m)]
+    #[distributed_cacheable(cache = "spread", key = "{id}", skip(self), ttl = 12h, jitter = 2h, wait = 1m)]
     async fn spread(&self, id: u32) -> Answer {
         self.query().await
     }
 
-    #[distributed_cacheable(cache = "extreme", key = "{id}", skip(ttl), ttl = ttl, jitter = ttl / 2)]
+    #[distributed_cacheable(cache = "extreme", key = "{id}", skip(self, ttl), ttl = ttl, jitter = ttl / 2)]
     async fn lasting(&self, id: u32, ttl: Duration) -> Answer {
         self.query().await
     }
 
     #[distributed_cacheable(
-        cache = "extreme", key = "forever", ttl = Duration::MAX, jitter = Duration::MAX, wait = Duration::MAX,
+        cache = "extreme", key = "forever", skip(self), ttl = Duration::MAX, jitter = Duration::MAX, wait = Duration::MAX,
         lease = Duration::MAX, max_hold = Duration::MAX, load_timeout = Duration::MAX, local_ttl = Duration::MAX,
         stale_while_revalidate = Duration::MAX, stale_if_error = Duration::MAX, refresh = inline
     )]
@@ -33,13 +33,13 @@ impl Db {
         self.query().await
     }
 
-    #[distributed_cacheable(cache = "tokens", key = "{life}", ttl = 1h, jitter = 0s, ttl_from = |token| secs(token.1))]
+    #[distributed_cacheable(cache = "tokens", key = "{life}", skip(self), ttl = 1h, jitter = 0s, ttl_from = |token| secs(token.1))]
     async fn token(&self, life: u64) -> Result<(usize, u64), Error> {
         Ok((self.query().await?, life))
     }
 
     #[distributed_cacheable(
-        cache = "rates", key = "rate", skip(ttl), ttl = ttl, jitter = 0s, stale_if_error = 1h,
+        cache = "rates", key = "rate", skip(self, ttl), ttl = ttl, jitter = 0s, stale_if_error = 1h,
         wait = 1s, load_timeout = 5s
     )]
     async fn rate(&self, ttl: Duration) -> Answer {

@@ -13,12 +13,12 @@ use crate::db::{Answer, Db, Error};
 use crate::{in_memory, ms, secs};
 
 impl Db {
-    #[distributed_cacheable(cache = "few", key = "{id}", max_concurrent_loads = 4, wait = 30s)]
+    #[distributed_cacheable(cache = "few", key = "{id}", skip(self), max_concurrent_loads = 4, wait = 30s)]
     async fn few(&self, id: u32) -> Answer {
         self.query().await
     }
 
-    #[distributed_cacheable(cache = "paced", key = "{id}", max_loads_per_second = 20)]
+    #[distributed_cacheable(cache = "paced", key = "{id}", skip(self), max_loads_per_second = 20)]
     async fn paced(&self, id: u32) -> Answer {
         self.query().await
     }

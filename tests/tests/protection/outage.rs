@@ -20,12 +20,12 @@ impl Db {
     #[cache_evict(cache = "rows", key = "{id}")]
     async fn update(&self, id: u32) {}
 
-    #[distributed_cacheable(cache = "strict", key = "{id}", on_outage = fail)]
+    #[distributed_cacheable(cache = "strict", key = "{id}", skip(self), on_outage = fail)]
     async fn strict(&self, id: u32) -> Answer {
         self.query().await
     }
 
-    #[distributed_cacheable(cache = "rows", key = "{id}", ttl = 1h, local_ttl = 1ms, stale_if_error = 1h, on_outage = stale)]
+    #[distributed_cacheable(cache = "rows", key = "{id}", skip(self), ttl = 1h, local_ttl = 1ms, stale_if_error = 1h, on_outage = stale)]
     async fn lenient(&self, id: u32) -> Answer {
         self.query().await
     }

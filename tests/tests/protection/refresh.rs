@@ -16,29 +16,29 @@ use crate::db::{Answer, Db, Error};
 use crate::{in_memory, ms, secs};
 
 impl Db {
-    #[distributed_cacheable(cache = "pages", key = "{path}", ttl = 200ms, stale_while_revalidate = 5m, lease = 30s)]
+    #[distributed_cacheable(cache = "pages", key = "{path}", skip(self), ttl = 200ms, stale_while_revalidate = 5m, lease = 30s)]
     async fn page(&self, path: &str) -> Answer {
         self.query().await
     }
 
-    #[distributed_cacheable(cache = "pages", key = "inline", skip(runs), ttl = 1s, stale_while_revalidate = 5m, refresh = inline)]
+    #[distributed_cacheable(cache = "pages", key = "inline", skip(self, runs), ttl = 1s, stale_while_revalidate = 5m, refresh = inline)]
     async fn inline(&self, runs: &mut u32) -> Answer {
         *runs += 1;
         self.query().await
     }
 
-    #[distributed_cacheable(cache = "pages", key = "ahead", ttl = 60s, jitter = 0s, refresh_ahead = 10s, local_ttl = 1h)]
+    #[distributed_cacheable(cache = "pages", key = "ahead", skip(self), ttl = 60s, jitter = 0s, refresh_ahead = 10s, local_ttl = 1h)]
     async fn ahead(&self) -> Answer {
         self.query().await
     }
 
-    #[distributed_cacheable(cache = "pages", key = "xfetch", ttl = 60s, jitter = 0s, xfetch = 1.0)]
+    #[distributed_cacheable(cache = "pages", key = "xfetch", skip(self), ttl = 60s, jitter = 0s, xfetch = 1.0)]
     async fn xfetch(&self) -> Answer {
         self.query().await
     }
 
     /// The nested call panics if there is no runtime.
-    #[distributed_cacheable(cache = "pages", key = "traced", ttl = 1s, stale_while_revalidate = 5m)]
+    #[distributed_cacheable(cache = "pages", key = "traced", skip(self), ttl = 1s, stale_while_revalidate = 5m)]
     async fn traced(&self) -> Result<(usize, Vec<String>), Error> {
         Ok((self.row(0).await?, open_spans()))
     }

@@ -58,6 +58,30 @@ async fn each_goes_over_arguments_iterators_and_results() {
 }
 
 #[tokio::test]
+#[deny(warnings)]
+async fn each_goes_over_an_option() {
+    #[cache_evict(cache = "books", key = "{id}", each(id in parent))]
+    async fn argument(parent: Option<u64>) {}
+
+    #[cache_evict(cache = "books", key = "{book.id}", each(book in parent))]
+    async fn borrowed(parent: Option<&Book>) {}
+
+    #[cache_evict(cache = "books", key = "{id}", each(id in ids.first()))]
+    async fn computed(ids: &[u64]) {}
+
+    #[cache_evict(cache = "books", key = "{id}", each(id in result))]
+    async fn returned() -> AppResult<Option<u64>> {
+        Ok(Some(4))
+    }
+
+    assert_eq!(evicted_by(argument(Some(1))).await, [1]);
+    assert!(evicted_by(argument(None)).await.is_empty());
+    assert_eq!(evicted_by(borrowed(Some(&Book { id: 2, run: 0 }))).await, [2]);
+    assert_eq!(evicted_by(computed(&[3, 1])).await, [3]);
+    assert_eq!(evicted_by(returned()).await, [4]);
+}
+
+#[tokio::test]
 async fn an_error_evicts_unless_told_otherwise() {
     #[cache_evict(cache = "books", key = "1", tags = ["book:{result.id}"])]
     #[cache_evict(cache = "books", key = "3", only_on_ok)]

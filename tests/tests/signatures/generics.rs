@@ -110,7 +110,7 @@ async fn methods_that_are_not_generic_share_entries_with_functions() {
     struct Shelf<'a>(&'a str);
 
     impl Shelf<'_> {
-        #[distributed_cacheable(cache = "books", key = "{id}", tags = ["book:{id}"])]
+        #[distributed_cacheable(cache = "books", key = "{id}", skip(self), tags = ["book:{id}"])]
         async fn inherent(&self, id: u64) -> Book {
             load(id + self.0.len() as u64).await
         }

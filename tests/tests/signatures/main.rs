@@ -2,10 +2,12 @@
 #![warn(clippy::pedantic)]
 
 mod batches;
+mod coverage;
 mod evictions;
 mod generics;
 mod keys;
 mod matrix;
+mod opaque;
 mod options;
 mod refreshes;
 mod stacking;

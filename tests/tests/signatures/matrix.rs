@@ -4,10 +4,13 @@ use std::collections::HashMap;
 
 use crate::{Book, OVERLAPS, RUNS, book, fresh, is_cached, load};
 
-/// Needs `Input`, `Output`, `work(Input) -> Output` and `check(call)` in scope. `$skipping` is the attribute for
-/// functions with a `context` argument that is not in the key.
+/// Needs `Input`, `Output`, `work(Input) -> Output` and `check(call)` in scope. `$method` is the attribute for
+/// methods, `$skipping` for functions with a `context` argument that is not in the key, and `$both` for both.
 macro_rules! signatures {
     (#[$attribute:meta] #[$skipping:meta]) => {
+        signatures!(#[$attribute] #[$attribute] #[$skipping] #[$skipping]);
+    };
+    (#[$attribute:meta] #[$method:meta] #[$skipping:meta] #[$both:meta]) => {
         use std::error::Error;
         use std::rc::Rc;
         use std::sync::Arc;
@@ -22,19 +25,19 @@ macro_rules! signatures {
         impl Service {
             const STEP: u32 = 1;
 
-            #[$attribute]
+            #[$method]
             async fn shared(&self, input: Input) -> AppResult<Output> {
                 assert_eq!(self.calls, 0);
                 Ok(work(input).await)
             }
 
-            #[$attribute]
+            #[$method]
             async fn exclusive(&mut self, input: Input) -> AppResult<Output> {
                 self.calls += Self::STEP;
                 Ok(work(input).await)
             }
 
-            #[$attribute]
+            #[$method]
             async fn counted(self: Arc<Self>, input: Input) -> AppResult<Output> {
                 drop(self);
                 Ok(work(input).await)
@@ -97,7 +100,7 @@ macro_rules! signatures {
         #[async_trait::async_trait]
         impl Boxed for Service {
             #[tracing::instrument(skip(self))]
-            #[$skipping]
+            #[$both]
             async fn borrowing(&self, context: &str, input: Input) -> AppResult<Output> {
                 assert_eq!((self.calls, context), (0, "context"));
                 Ok(work(input).await)
@@ -248,7 +251,9 @@ mod cacheable {
 
     signatures! {
         #[distributed_cacheable(cache = "books", key = "{input}")]
+        #[distributed_cacheable(cache = "books", key = "{input}", skip(self))]
         #[distributed_cacheable(cache = "books", key = "{input}", skip(context))]
+        #[distributed_cacheable(cache = "books", key = "{input}", skip(self, context))]
     }
 }
 
@@ -277,7 +282,9 @@ mod batch {
 
     signatures! {
         #[distributed_cacheable_batch(cache = "books", key = "{id}", each(id in input))]
+        #[distributed_cacheable_batch(cache = "books", key = "{id}", each(id in input), skip(self))]
         #[distributed_cacheable_batch(cache = "books", key = "{id}", each(id in input), skip(context))]
+        #[distributed_cacheable_batch(cache = "books", key = "{id}", each(id in input), skip(self, context))]
     }
 }
 

@@ -24,7 +24,7 @@ struct Service {
 }
 
 impl Service {
-    #[distributed_cacheable(cache = "r", key = "{text}:{ids}:{note}", ttl = 20ms, stale_while_revalidate = 1h)]
+    #[distributed_cacheable(cache = "r", key = "{text}:{ids}:{note}", skip(self), ttl = 20ms, stale_while_revalidate = 1h)]
     async fn borrowed(&self, text: &str, ids: &[u8], note: Option<&str>) -> AppResult<(u64, String)> {
         Ok((run().await, format!("{} {text} {ids:?} {note:?}", self.name)))
     }
@@ -41,7 +41,7 @@ impl Service {
         (run().await, format!("{self:?} {{self}} {} {}", self::helper(), Nested.name()))
     }
 
-    #[distributed_cacheable(cache = "r", key = "{page}", ttl = 20ms, xfetch = 1, unless = |value| value.1.is_empty())]
+    #[distributed_cacheable(cache = "r", key = "{page}", skip(self), ttl = 20ms, xfetch = 1, unless = |value| value.1.is_empty())]
     async fn counted(self: Arc<Self>, mut page: u32) -> (u64, String) {
         page += 1;
         (run().await, format!("{} {page}", self.name))
@@ -55,7 +55,7 @@ trait Boxed {
 
 #[async_trait::async_trait]
 impl Boxed for Service {
-    #[distributed_cacheable(cache = "r", key = "{text}:{org}:{id}", ttl = 20ms, stale_while_revalidate = 1h)]
+    #[distributed_cacheable(cache = "r", key = "{text}:{org}:{id}", skip(self), ttl = 20ms, stale_while_revalidate = 1h)]
     async fn boxed(&self, text: &str, Path((org, id)): Path<(u8, String)>) -> AppResult<(u64, String)> {
         Ok((run().await, format!("{} {text} {org} {id}", self.name)))
     }

@@ -1,21 +1,9 @@
-//! Templates, and the arguments that they leave out.
+//! Templates, and the names in them and in `skip`.
 #![allow(unused)]
 
 use cache_runtime::*;
 
 struct User;
-
-#[distributed_cacheable(cache = "c", key = "{id}")]
-async fn forgotten(db: (), id: u8) {}
-
-#[distributed_cacheable(cache = "c", key = "{user.page}", skip(db))]
-async fn forgotten_beside_skipped(db: (), user: User, page: u8, size: u8) {}
-
-#[async_trait::async_trait]
-trait Destructured {
-    #[distributed_cacheable(cache = "c", key = "{id}")]
-    async fn forgotten_in_pattern(&self, (org, id): (u8, u8)) {}
-}
 
 #[distributed_cacheable(cache = "c", key = "{user_di}")]
 async fn misspelt(user_id: u8) {}
@@ -59,14 +47,32 @@ async fn result_in_put() {}
 #[distributed_cacheable_batch(cache = "c", key = "all", each(id in ids))]
 async fn batch_without_id(ids: Vec<u8>) {}
 
-#[distributed_cacheable_batch(cache = "c", key = "{id}", each(id in ids))]
-async fn batch_forgets(shop: u8, ids: Vec<u8>) {}
-
 #[distributed_cacheable_batch(cache = "c", each(id in query.ids))]
 async fn batch_over_field(query: User) {}
 
 #[distributed_cacheable_batch(cache = "c", each(id in ids))]
 async fn batch_hides_argument(id: u8, ids: Vec<u8>) {}
+
+#[distributed_cacheable(cache = "c", key = "{normalise(&nmae)}")]
+async fn misspelt_in_call(name: String) {}
+
+#[distributed_cacheable(cache = "c", key = "{id + 1}")]
+async fn operator(id: u8) {}
+
+#[distributed_cacheable(cache = "c", skip(user.name))]
+async fn skips_part_of_key(user: User) {}
+
+#[distributed_cacheable(cache = "c", key = "{id}", tags = ["author:{result.author}"])]
+async fn result_in_reader(id: u8) {}
+
+#[distributed_lock(key = "{result}")]
+async fn result_in_lock() {}
+
+#[distributed_cacheable(cache = "c", key = "{id}:{region}")]
+async fn absent_from_build(id: u8, #[cfg(any())] region: u8) {}
+
+#[distributed_cacheable_batch(cache = "c", each(id in parent))]
+async fn batch_over_option(parent: Option<u8>) {}
 
 fn by_hand(id: u8) {
     cache_key!("{id}", id);

@@ -83,6 +83,27 @@ async fn batch_returns_one(ids: &[u8]) -> Result<u8, CacheError> {
     todo!()
 }
 
+/// Like axum's, it is not `Serialize`.
+struct Json<T>(T);
+
+#[distributed_cacheable(cache = "c")]
+async fn value_in_wrapper() -> Result<Json<Record>, CacheError> {
+    Ok(Json(Record))
+}
+
+#[distributed_cacheable(cache = "c")]
+async fn argument_in_wrapper(body: Json<Record>) {}
+
+#[distributed_cacheable(cache = "c")]
+async fn wrapper_behind_impl() -> impl Sized {
+    Json(Record)
+}
+
+#[distributed_lock(key = "k")]
+async fn lock_behind_impl() -> impl Sized {
+    Json(Record)
+}
+
 const BAD_NAME: &str = "books:v2";
 
 #[distributed_cacheable(cache = BAD_NAME)]

@@ -44,6 +44,7 @@ impl Shop {
     #[distributed_cacheable(
         cache = BESTSELLERS,
         key = "{page.number}:{page.size}",
+        skip(self),
         tags = ["bestsellers"],
         wait = 15s,
         lease = 1s,
@@ -66,7 +67,7 @@ impl Shop {
 
     /// A product page. Jitter keeps pages that were loaded together from expiring together, the local
     /// tier spares Redis the hottest, and negative entries spare the database the ids that do not exist.
-    #[distributed_cacheable(cache = BOOKS, key = "{id}", ttl = 12m, jitter = 2m, local_ttl = 30s, negative_ttl = 30s)]
+    #[distributed_cacheable(cache = BOOKS, key = "{id}", skip(self), ttl = 12m, jitter = 2m, local_ttl = 30s, negative_ttl = 30s)]
     pub async fn book(&self, id: BookId) -> Result<Option<Book>, ShopError> {
         Ok(self.query_books(&[id]).await?.pop())
     }
@@ -75,6 +76,7 @@ impl Shop {
     #[distributed_cacheable_batch(
         cache = BOOKS,
         key = "{id}",
+        skip(self),
         each(id in ids),
         key_of = |book| book.id,
         ttl = 12m,

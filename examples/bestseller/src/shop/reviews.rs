@@ -18,6 +18,7 @@ impl Shop {
     #[distributed_cacheable(
         cache = SUMMARIES,
         key = "{id}",
+        skip(self),
         wait = 10s,
         lease = 15s,
         ttl = 1h,

@@ -49,12 +49,12 @@ struct Worker {
 }
 
 impl Worker {
-    #[distributed_cacheable(cache = "rows", key = "{shelf}:{id}", tags = ["shelf:{shelf}"], wait = 3s)]
+    #[distributed_cacheable(cache = "rows", key = "{shelf}:{id}", skip(self), tags = ["shelf:{shelf}"], wait = 3s)]
     async fn row(&self, id: u32, shelf: u32) -> Result<Row, CacheError> {
         Ok(self.query(id).await)
     }
 
-    #[distributed_cacheable(cache = "near", key = "{shelf}:{id}", tags = ["shelf:{shelf}"], wait = 3s, local_ttl = LOCAL_TTL)]
+    #[distributed_cacheable(cache = "near", key = "{shelf}:{id}", skip(self), tags = ["shelf:{shelf}"], wait = 3s, local_ttl = LOCAL_TTL)]
     async fn near_row(&self, id: u32, shelf: u32) -> Result<Row, CacheError> {
         Ok(self.query(id).await)
     }

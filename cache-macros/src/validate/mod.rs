@@ -1,11 +1,14 @@
 //! The second stage: options that are missing, contradict each other or do not fit the function.
 
-use proc_macro2::{Ident, Span};
+pub mod coverage;
+mod templates;
+
+use proc_macro2::Span;
 use syn::{Error, Expr, Result};
 
 use crate::attribute::Attribute;
-use crate::parse::{Copying, Function, Given, Options, Passing, Template, Word, bail, chosen, name_of};
-use crate::tokens::{mentions, suggest};
+use crate::parse::{Copying, Function, Options, Passing, Word, bail, chosen, name_of};
+use crate::tokens::mentions;
 
 /// The runtime's default, in seconds.
 const DEFAULT_TTL: f64 = 600.0;
@@ -15,13 +18,10 @@ pub fn check(attribute: Attribute, options: &mut Options, function: &Function) -
     check_required(attribute, options)?;
     check_against_ttl(options)?;
     check_combinations(options)?;
-    check_skip(options, function)?;
-    bind_templates(attribute, options, function)?;
+    templates::bind(attribute, options, function)?;
+    templates::check_skip(options, function)?;
     match attribute {
-        Attribute::Cacheable => {
-            check_nothing_forgotten(options, function, None)?;
-            check_refreshable(options, function)
-        }
+        Attribute::Cacheable => check_refreshable(options, function),
         Attribute::Batch => check_batch(options, function),
         Attribute::Evict => check_eviction(options, function),
         Attribute::Put | Attribute::Lock => Ok(()),
@@ -97,83 +97,6 @@ fn check_combinations(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn check_skip(options: &Options, function: &Function) -> Result<()> {
-    for name in options.skipped() {
-        if function.argument(name).is_none() {
-            let known: Vec<_> = function.arguments.iter().map(|argument| argument.name.to_string()).collect();
-            bail!(
-                name,
-                "`{name}` is not an argument: {}",
-                suggest(&name.to_string(), &known, "the arguments are")
-            );
-        }
-        if options.key.as_ref().is_some_and(|key| key.uses(name)) {
-            bail!(name, "`{name}` is in the key, so it cannot be skipped");
-        }
-    }
-    Ok(())
-}
-
-fn bind_templates(attribute: Attribute, options: &mut Options, function: &Function) -> Result<()> {
-    let mut scope: Vec<Ident> = function.arguments.iter().map(|argument| argument.name.clone()).collect();
-    if let Some(each) = &options.each {
-        // A batch's entries are for single ids, which stand where the list of them stood.
-        match scope.iter_mut().find(|name| attribute == Attribute::Batch && each.is_over(name)) {
-            Some(ids) => *ids = each.variable.clone(),
-            None if attribute == Attribute::Batch => {
-                bail!(each.source, "a batch goes over an argument, which it replaces with the ids to load")
-            }
-            None => scope.push(each.variable.clone()),
-        }
-    }
-    if attribute == Attribute::Evict {
-        scope.extend(function.result_variable());
-    } else if options.key.is_none() {
-        let value = Template::joining(scope.iter().filter(|name| !options.skipped().contains(name)).cloned());
-        options.key = Some(Given { name: Ident::new("key", Span::call_site()), value });
-    }
-
-    for template in options.templates_mut() {
-        if let Some(unknown) =
-            template.placeholders().map(|used| &used.root).find(|root| !scope.contains(root))
-        {
-            if unknown == "result" {
-                bail!(
-                    unknown,
-                    "`result` is not known until the body ends, too late to guard the entry against other \
-                     writers. Use the arguments, or `#[cache_evict]`, which can use `result`"
-                );
-            }
-            let known: Vec<_> = scope.iter().map(Ident::to_string).collect();
-            let hint = suggest(&unknown.to_string(), &known, "the names in scope are");
-            bail!(unknown, "unknown placeholder `{unknown}`: {hint}");
-        }
-        template.bind(&scope);
-    }
-    Ok(())
-}
-
-fn check_nothing_forgotten(options: &Options, function: &Function, ids: Option<&Ident>) -> Result<()> {
-    let Some(key) = &options.key else { return Ok(()) };
-    let candidates = function.arguments.iter().filter(|argument| !argument.is_underscored());
-    let forgotten: Vec<_> = candidates
-        .map(|argument| &argument.name)
-        .filter(|name| {
-            *name != "self" && Some(*name) != ids && !key.uses(name) && !options.skipped().contains(name)
-        })
-        .collect();
-    let Some(first) = forgotten.first() else { return Ok(()) };
-    let skip: Vec<_> =
-        options.skipped().iter().chain(forgotten.iter().copied()).map(Ident::to_string).collect();
-    let names = skip[options.skipped().len()..].join("`, `");
-    bail!(
-        first,
-        "the key leaves out `{names}`, so one caller could get another's value. Add what changes the value to \
-         `key`, and skip the rest: `skip({})`",
-        skip.join(", ")
-    )
-}
-
 fn check_refreshable(options: &Options, function: &Function) -> Result<()> {
     if options.refreshes_in_background(Attribute::Cacheable)
         && let Some(argument) = function.arguments_of_body().find(|argument| Copying::of(argument).is_none())
@@ -202,10 +125,16 @@ fn check_batch(options: &Options, function: &Function) -> Result<()> {
     if let Some(ids) = ids.filter(|ids| ids.passing == Passing::Exclusive) {
         bail!(ids.ty, "the body gets a copy with only the ids to load, so take them by value or by `&`");
     }
+    if let Some(ids) = ids.filter(|ids| ids.is_optional()) {
+        bail!(
+            ids.ty,
+            "a batch goes over a slice, a `Vec` or a set: take one, and pass an empty one for `None`"
+        );
+    }
     if let Some(hidden) = function.argument(variable).filter(|argument| !each.is_over(&argument.name)) {
         bail!(variable, "`{}` is also an argument: give the id another name", hidden.name);
     }
-    check_nothing_forgotten(options, function, ids.map(|ids| &ids.name))
+    Ok(())
 }
 
 fn check_eviction(options: &Options, function: &Function) -> Result<()> {
