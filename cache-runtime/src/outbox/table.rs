@@ -1,6 +1,6 @@
 //! The statements on `cache_outbox`.
 
-use sqlx::Pool;
+use sqlx::{Pool, Transaction};
 
 use super::database::{Driver, Row};
 use super::record::{Record, VERSION};
@@ -33,17 +33,13 @@ const fn dialect<DB: Driver>() -> Dialect {
     }
 }
 
-async fn run<DB: Driver>(pool: &Pool<DB>, sql: &str, arguments: &[&str]) -> sqlx::Result<Vec<Row>> {
-    DB::run(&mut *pool.acquire().await?, sql, arguments).await
-}
-
 pub(super) async fn create<DB: Driver>(pool: &Pool<DB>) -> sqlx::Result<()> {
-    run(pool, dialect::<DB>().migration, &[]).await.map(drop)
+    DB::run(pool, dialect::<DB>().migration).await.map(drop)
 }
 
 /// Returns the new rows' ids, in no particular order.
 pub(super) async fn insert<DB: Driver>(
-    connection: &mut DB::Connection,
+    transaction: &mut Transaction<'static, DB>,
     namespace: &str,
     records: &[Record],
 ) -> sqlx::Result<Vec<i64>> {
@@ -59,7 +55,7 @@ pub(super) async fn insert<DB: Driver>(
             "INSERT INTO cache_outbox (version, namespace, kind, cache, key) VALUES {} RETURNING id",
             values.join(", ")
         );
-        ids.extend(DB::run(connection, &sql, &arguments).await?.iter().map(|row| row.id));
+        ids.extend(DB::run_with(transaction, &sql, &arguments).await?.iter().map(|row| row.id));
     }
     Ok(ids)
 }
@@ -71,19 +67,20 @@ pub(super) async fn overdue<DB: Driver>(
     namespace: &str,
     after: i64,
 ) -> sqlx::Result<Vec<Row>> {
+    // The settings allow no quote or backslash in a namespace.
     let sql = format!(
         "SELECT id, kind, cache, key FROM cache_outbox \
-         WHERE id > {after} AND version = {VERSION} AND namespace = $1 AND created_at < {} \
+         WHERE id > {after} AND version = {VERSION} AND namespace = '{namespace}' AND created_at < {} \
          ORDER BY id LIMIT {BATCH}",
         dialect::<DB>().a_second_ago
     );
-    run(pool, &sql, &[namespace]).await
+    DB::run(pool, &sql).await
 }
 
 pub(super) async fn delete<DB: Driver>(pool: &Pool<DB>, ids: &[i64]) -> sqlx::Result<()> {
     for ids in ids.chunks(BATCH) {
         let ids: Vec<_> = ids.iter().map(i64::to_string).collect();
-        run(pool, &format!("DELETE FROM cache_outbox WHERE id IN ({})", ids.join(", ")), &[]).await?;
+        DB::run(pool, &format!("DELETE FROM cache_outbox WHERE id IN ({})", ids.join(", "))).await?;
     }
     Ok(())
 }

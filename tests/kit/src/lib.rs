@@ -10,6 +10,7 @@
 
 mod child;
 mod cluster;
+mod pgbouncer;
 mod port;
 mod postgres;
 mod process;
@@ -21,6 +22,7 @@ mod wait;
 
 pub use child::Child;
 pub use cluster::{Cluster, SlotMove};
+pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
 pub use proxy::{Hold, Links, Proxy};
 pub use sentinels::Sentinels;

@@ -152,7 +152,7 @@ impl Log {
         Self(path)
     }
 
-    fn read(&self) -> String {
+    pub(crate) fn read(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.0).expect("cannot read a log")).into()
     }
 }

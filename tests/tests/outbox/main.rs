@@ -18,5 +18,6 @@ macro_rules! on_both_databases {
 }
 
 mod commit;
+mod pgbouncer;
 mod relay;
 mod shop;

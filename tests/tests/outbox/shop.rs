@@ -58,19 +58,19 @@ pub struct Shop<DB: Backend> {
     pub url: String,
     pub proxy: Proxy,
     pub redis: Redis,
-    _database: Box<dyn Any>,
+    pub database: Box<dyn Any>,
 }
 
 impl<DB: Backend> Shop<DB> {
     /// Book 7 has the price `old`, and is cached.
     pub async fn open() -> Self {
-        let ((url, _database), redis) = (DB::create(), Redis::start());
+        let ((url, database), redis) = (DB::create(), Redis::start());
         let proxy = Proxy::start(redis.port());
         let runtime = patient(proxy.url()).connect().await.unwrap();
         let pool = Pool::connect(&url).await.unwrap();
         let outbox = Outbox::new(pool.clone(), runtime.clone());
         outbox.migrate().await.unwrap();
-        let shop = Self { outbox, runtime, pool, url, proxy, redis, _database };
+        let shop = Self { outbox, runtime, pool, url, proxy, redis, database };
         shop.sql("CREATE TABLE books (price TEXT)").await;
         shop.sql("INSERT INTO books VALUES ('old')").await;
         shop.runtime.cache("books").put(cache_key!("7"), &1).await.unwrap();
