@@ -14,6 +14,9 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The compatibility tests build the last release from its commit.
+          fetch-depth: 0
       # Pinned, because lints and the compiler's messages in the snapshots change between releases.
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - uses: Swatinem/rust-cache@v2
