@@ -2,8 +2,9 @@
 
 use proc_macro2::{Group, Ident, Literal, Spacing, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
+use syn::visit::Visit;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Block, Type, parse_quote};
+use syn::{Block, Item, Type, parse_quote};
 
 use super::Expansion;
 use crate::attribute::Attribute;
@@ -31,15 +32,19 @@ impl Expansion<'_> {
 
     /// A statement that tells `__probe` which type an `impl Trait` in the output stands for.
     pub(super) fn infer_output(&self) -> Option<TokenStream> {
-        if !has_impl_trait(&self.function.output) {
-            return None;
+        let (private, function) = (&self.private, self.function);
+        match self.attribute {
+            _ if !has_impl_trait(&function.output) => None,
+            Attribute::Evict => Some(quote!(#private::same_type(&__probe, &__output);)),
+            // A lock asks only whether it is a `Result`, whose value may be a closure that no copy could match.
+            Attribute::Lock if !matches!(function.output, Type::ImplTrait(_)) => None,
+            _ if declares_types(&function.body) => None,
+            _ => {
+                // The body has not run yet. A copy that never does shows its type, and moves no argument.
+                let body = self.body();
+                Some(quote!(if false { match #private::output_of(&__probe, #body) {} }))
+            }
         }
-        let (private, body) = (&self.private, self.body());
-        Some(match self.attribute {
-            Attribute::Evict => quote!(#private::same_type(&__probe, &__output);),
-            // The body has not run yet. A copy that never does shows its type, and moves no argument.
-            _ => quote!(if false { match #private::output_of(&__probe, #body) {} }),
-        })
     }
 
     pub(super) fn body(&self) -> TokenStream {
@@ -68,6 +73,24 @@ impl Expansion<'_> {
             __output
         })
     }
+}
+
+/// Whether a copy of `body` would have types or `impl`s that differ from the original's.
+fn declares_types(body: &Block) -> bool {
+    struct Declares(bool);
+    impl Visit<'_> for Declares {
+        fn visit_item(&mut self, item: &Item) {
+            self.0 |= match item {
+                // The attributes below declare a marker, which is never returned.
+                Item::Enum(marker) => !marker.ident.to_string().starts_with("__"),
+                Item::Struct(_) | Item::Impl(_) | Item::Mod(_) => true,
+                _ => false,
+            };
+        }
+    }
+    let mut declares = Declares(false);
+    declares.visit_block(body);
+    declares.0
 }
 
 /// The pattern that binds `argument` again for the body. The body may turn out not to need it.
@@ -100,9 +123,9 @@ impl VisitMut for RenameSelf {
         }
     }
 
-    fn visit_item_mut(&mut self, item: &mut syn::Item) {
+    fn visit_item_mut(&mut self, item: &mut Item) {
         // Other items have a `self` of their own.
-        if let syn::Item::Macro(item) = item {
+        if let Item::Macro(item) = item {
             self.visit_macro_mut(&mut item.mac);
         }
     }

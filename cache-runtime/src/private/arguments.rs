@@ -7,7 +7,7 @@ use super::KeyBuilder;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be part of a key",
     label = "keys are rendered through `serde::Serialize`",
-    note = "derive `Serialize`, or name a field: `key = \"{{user.id}}\"`, or `\"{{body.0}}\"` for a wrapper such as axum's `Json`",
+    note = "derive `Serialize`, name a field as in `key = \"{{user.id}}\"`, or unwrap it in the signature as in `Json(user): Json<User>`",
     note = "if it does not change the value, leave it out with `skip(…)`"
 )]
 pub trait KeyPart: Serialize {}

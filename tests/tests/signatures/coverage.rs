@@ -49,6 +49,11 @@ async fn a_field_in_the_key_separates_instances_and_a_skipped_one_does_not() {
 async fn what_the_body_does_not_use_needs_no_skip() {
     #[async_trait::async_trait]
     trait Read {
+        async fn read(&self, id: u64, other: u64, reload: bool, request: String) -> Book;
+    }
+
+    #[async_trait::async_trait]
+    impl Read for () {
         #[tracing::instrument(skip(self))]
         #[distributed_cacheable(cache = "books", key = "{id}", tags = ["book:{id}"], when = !_reload)]
         #[cache_evict(cache = "books", key = "{_other}")]
@@ -56,7 +61,6 @@ async fn what_the_body_does_not_use_needs_no_skip() {
             load(id).await
         }
     }
-    impl Read for () {}
 
     let _runtime = fresh();
     let (first, _) = (book(1).await, book(2).await);
@@ -64,6 +68,17 @@ async fn what_the_body_does_not_use_needs_no_skip() {
     assert!(is_cached(2).await);
     assert_ne!(().read(1, 2, true, "b".into()).await, first);
     assert!(!is_cached(2).await);
+}
+
+#[tokio::test]
+async fn text_in_a_macro_need_not_be_rust() {
+    #[distributed_cacheable(cache = "styles", key = "")]
+    async fn style() -> String {
+        concat!("a {color#fff} {1e} {x'ab'} {\"", "}").into()
+    }
+
+    let _runtime = fresh();
+    assert!(style().await.starts_with("a {color"));
 }
 
 #[tokio::test]

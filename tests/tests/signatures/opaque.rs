@@ -56,3 +56,22 @@ async fn writers_see_the_value() {
     delete(7).await;
     assert!(!is_cached(7).await);
 }
+
+#[tokio::test]
+async fn the_type_may_be_the_bodys_own() {
+    #[distributed_cacheable(cache = "pages")]
+    async fn page() -> AppResult<impl Debug> {
+        #[derive(Debug, serde::Serialize, serde::Deserialize)]
+        struct Page(u64);
+        Ok(Page(run().await))
+    }
+
+    #[distributed_lock(key = "pages")]
+    async fn pages() -> AppResult<impl Iterator<Item = u64>> {
+        Ok((1..3).map(|number| number * 2))
+    }
+
+    let _runtime = fresh();
+    assert_eq!([page().await, page().await].map(shown), ["Ok(Page(1))", "Ok(Page(1))"]);
+    assert_eq!(pages().await.unwrap().sum::<u64>(), 6);
+}

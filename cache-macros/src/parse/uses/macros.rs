@@ -63,15 +63,29 @@ impl Uses {
             let Some((inside, _)) = placeholder.split_once('}') else { continue };
             let inside = inside.replace("::", " ");
             let (value, format) = inside.split_once(':').unwrap_or((&inside, ""));
-            if let Ok(value) = syn::LitStr::new(value, span).parse() {
-                self.scan(value);
+            // The compiler's lexer would report errors in text that is not Rust, so this splits it by hand.
+            for piece in value.split_inclusive(|c| !is_in_word(c) && !".#".contains(c)) {
+                let chain = piece.trim_end_matches(|c| !is_in_word(c));
+                let mut names: Vec<_> = chain.split('.').collect();
+                if piece.ends_with('(') {
+                    names.pop();
+                }
+                if let [variable, fields @ ..] = &names[..]
+                    && let Some(place) = self.resolve(variable, span)
+                {
+                    self.found.push(fields.iter().copied().fold(place, Place::field));
+                }
             }
             for count in format.split_inclusive('$').filter_map(|piece| piece.strip_suffix('$')) {
-                let word = count.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or(count);
+                let word = count.rsplit(|c| !is_in_word(c)).next().unwrap_or(count);
                 self.found.extend(self.resolve(word.trim_start_matches('0'), span));
             }
         }
     }
+}
+
+fn is_in_word(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
 }
 
 /// `value, pattern if guard`

@@ -58,6 +58,7 @@ fn macros_and_their_format_strings_are_read() {
         (r#"format!("{user:?} {{self}} {:>0type$}")"#, "type user"),
         (r#"format!("{:.user$} {users} {:type}")"#, "user"),
         (r#"cache_key!("{self.tenant}:{keys::trim(user.name):hash}")"#, "self.tenant user.name"),
+        (r#"cache_key!("{user.name.trim().len()}:{r#type}")"#, "type user.name"),
         (r#"json!({ "a": self.a.len(), "b": row.user, "c": 0..r#type })"#, "self.a type"),
         ("info!(%user.id, ?self.0.1, self::LEVEL, user.load::<u8>().await)", "self.0.1 user user.id"),
         ("vec![all.map(|user| user.name)]", ""),
