@@ -4,14 +4,14 @@ use proc_macro2::{Ident, Span};
 use syn::{Error, Result};
 
 use crate::attribute::Attribute;
-use crate::parse::{Function, Given, Options, Place, Template, bail, uses};
+use crate::parse::{Function, Given, Options, Template, bail, uses};
 use crate::tokens::{suggest, unraw};
 
 /// Writes the key where it was left out, and binds the templates to the arguments.
 pub fn bind(attribute: Attribute, options: &mut Options, function: &Function) -> Result<()> {
     let scope = scope(attribute, options, function)?;
     if attribute != Attribute::Evict && options.key.is_none() {
-        let value = Template::joining(scope.iter().filter(|name| is_in_default_key(name, options, function)));
+        let value = Template::joining(scope.iter().filter(|name| is_in_default_key(name, options)));
         options.key = Some(Given { name: Ident::new("key", Span::call_site()), value });
     }
     for template in options.templates_mut() {
@@ -45,12 +45,10 @@ fn scope(attribute: Attribute, options: &Options, function: &Function) -> Result
     Ok(scope)
 }
 
-fn is_in_default_key(name: &Ident, options: &Options, function: &Function) -> bool {
-    let is_argument = |place: &Place| place.is_in(name) && !place.has_fields();
+fn is_in_default_key(name: &Ident, options: &Options) -> bool {
     let runtime = options.runtime.as_deref().and_then(uses::place_of);
-    let is_only_the_runtime = runtime.is_some_and(|runtime| is_argument(&runtime))
-        && !function.uses().iter().any(|place| place.is_in(name));
-    !is_only_the_runtime && !options.skipped().iter().any(is_argument)
+    let mut left_out = options.skipped().iter().chain(&runtime);
+    !left_out.any(|place| place.is_in(name) && !place.has_fields())
 }
 
 fn explain_unknown(name: &str, attribute: Attribute, function: &Function, scope: &[Ident]) -> String {

@@ -101,6 +101,7 @@ async fn an_argument_that_is_only_the_runtime_needs_no_skip() {
     }
 
     #[distributed_cacheable(cache = "runs", runtime = cache)]
+    #[cache_evict(tags = ["other"], runtime = cache)]
     async fn unkeyed(cache: &CacheRuntime, id: u64) -> u64 {
         run().await
     }
