@@ -161,14 +161,68 @@ impl fmt::Debug for Subject {
     }
 }
 
-/// Why a runtime could not be made: a bad setting, URL, password or permission, or no server.
+/// Why a runtime could not be made. [`ConnectError::kind`] tells whether to try again.
+///
+/// ```no_run
+/// use cache_runtime::{CacheRuntime, ConnectError, ConnectErrorKind};
+///
+/// async fn connect(url: &str) -> Result<CacheRuntime, ConnectError> {
+///     loop {
+///         match CacheRuntime::connect(url).await {
+///             Err(error) if error.kind() == ConnectErrorKind::Unreachable => {
+///                 tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+///             }
+///             result => return result,
+///         }
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ConnectError(String);
+#[error("{message}")]
+pub struct ConnectError {
+    kind: ConnectErrorKind,
+    message: String,
+    source: Option<redis::RedisError>,
+}
+
+/// The kinds of [`ConnectError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ConnectErrorKind {
+    /// A setting, URL or certificate is malformed or missing, or needs a Cargo feature that is off.
+    InvalidSettings,
+    /// No server answered, or it is still starting. Trying again may help.
+    Unreachable,
+    /// The server is a replica. Trying again may help if a failover is under way.
+    ReadOnly,
+    /// The server refused the user name or password, or wants one.
+    Authentication,
+    /// The user lacks an ACL permission.
+    PermissionDenied,
+    /// The TLS handshake failed, as it does for a certificate that is not trusted.
+    Tls,
+    /// The server is not what the URL says, or lacks the database, the service or a command.
+    UnsuitableServer,
+    /// The operating system would not start the background thread.
+    System,
+}
 
 impl ConnectError {
-    pub(crate) fn new(cause: impl fmt::Display) -> Self {
-        Self(cause.to_string())
+    /// What kind of failure this is.
+    pub fn kind(&self) -> ConnectErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ConnectErrorKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: message.to_string(), source: None }
+    }
+
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+        Self::new(ConnectErrorKind::InvalidSettings, message)
+    }
+
+    pub(crate) fn caused_by(self, source: impl Into<redis::RedisError>) -> Self {
+        Self { source: Some(source.into()), ..self }
     }
 }
 

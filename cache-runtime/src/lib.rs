@@ -43,7 +43,7 @@ pub use self::api::{
     Cache, Lock, LockGuard, LockLease, Warmer, bypass, current_lock, force_refresh, transaction_scope,
     with_outcome,
 };
-pub use self::error::{AlreadyInstalled, CacheError, ConnectError};
+pub use self::error::{AlreadyInstalled, CacheError, ConnectError, ConnectErrorKind};
 pub use self::key::{Key, ParseKeyError};
 pub use self::observe::{CacheStats, HotKey, LargeKey, Outcome, Percentiles, RedisStats};
 pub use self::policy::{OnOutage, OnWaitTimeout};

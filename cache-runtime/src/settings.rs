@@ -34,7 +34,7 @@ pub struct Settings {
     pub replica_urls: Vec<String>,
     /// The start of every key. Default: `cache`.
     pub namespace: String,
-    /// The deadline of each Redis call. Default: 500 ms.
+    /// The deadline of each Redis call, with its time in the queue. Default: 500 ms.
     #[serde(deserialize_with = "timeout")]
     pub timeout: Duration,
     /// How many bodies may run at once without the lock, as in an outage. Default: 32.
@@ -83,8 +83,10 @@ impl fmt::Debug for Settings {
 impl Settings {
     pub(crate) fn validate(&self) -> Result<(), ConnectError> {
         let check = |holds: bool, name: &str, rule: &str| {
-            let error = || ConnectError::new(format_args!("bad setting `{}`: {rule}", name.escape_debug()));
-            holds.then_some(()).ok_or_else(error)
+            if holds {
+                return Ok(());
+            }
+            Err(ConnectError::invalid(format_args!("bad setting `{}`: {rule}", name.escape_debug())))
         };
         let timeouts = Duration::from_millis(1)..=Duration::from_secs(3600);
         check(is_name(&self.namespace), "namespace", NAME_RULE)?;
@@ -110,9 +112,10 @@ impl Settings {
                     "it cannot be zero",
                 )?;
             }
-            let fits = cache.jitter.zip(cache.ttl).is_none_or(|(jitter, ttl)| jitter <= ttl);
+            let ttl = cache.ttl.unwrap_or(Duration::MAX);
+            let fits = cache.jitter.is_none_or(|jitter| jitter <= ttl);
             check(fits, &format!("caches.{name}.jitter"), "it cannot be longer than `ttl`")?;
-            let fits = cache.refresh_ahead.zip(cache.ttl).is_none_or(|(window, ttl)| window < ttl);
+            let fits = cache.refresh_ahead.is_none_or(|window| window < ttl);
             check(fits, &format!("caches.{name}.refresh_ahead"), "it must be shorter than `ttl`")?;
         }
         Ok(())

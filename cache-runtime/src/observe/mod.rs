@@ -23,4 +23,4 @@ pub(crate) use event::Event;
 pub(crate) use outbox::OutboxObserver;
 pub use outcome::Outcome;
 pub use stats::{CacheStats, HotKey, LargeKey, Percentiles, RedisStats};
-pub(crate) use store::StoreObserver;
+pub(crate) use store::{NodeObserver, StoreObserver};

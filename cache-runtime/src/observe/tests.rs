@@ -120,18 +120,20 @@ fn keys_are_serialized_but_never_debug_printed() {
 #[test]
 fn metrics_are_exported_with_descriptions_and_without_keys() {
     let recorder = PrometheusBuilder::new().build_recorder();
-    metrics::with_local_recorder(&recorder, || {
+    let _node = metrics::with_local_recorder(&recorder, || {
         let (cache, store) = (CacheObserver::new("books"), StoreObserver::default());
         cache.outcome(Outcome::LocalHit, b"secret");
         cache.count(Event::LeaseLost);
         cache.load_time(Duration::from_secs(2));
         cache.value_size(b"secret", 10);
         store.latency(Duration::from_millis(250));
-        store.breaker_opened("redis:6379");
+        let node = store.node("redis:6379", "primary");
+        node.breaker_opened();
         store.queued_evictions(3);
 
         let stats = store.stats();
         assert_eq!((stats.round_trips, stats.open_breakers, stats.queued_evictions), (1, 1, 3));
+        node
     });
     let page = recorder.handle().render();
     for line in [
@@ -140,7 +142,7 @@ fn metrics_are_exported_with_descriptions_and_without_keys() {
         r#"cache_wait_timeouts_total{cache="books"} 0"#,
         r#"cache_load_duration_seconds_sum{cache="books"} 2"#,
         r#"cache_value_size_bytes_sum{cache="books"} 10"#,
-        r#"cache_redis_breaker_open{node="redis:6379"} 1"#,
+        r#"cache_redis_breaker_open{node="redis:6379",role="primary"} 1"#,
         "cache_redis_latency_seconds_sum 0.25",
         "cache_queued_evictions 3",
     ] {

@@ -6,11 +6,15 @@ use std::time::Duration;
 
 use super::CacheRuntime;
 use crate::engine::Engine;
-use crate::error::ConnectError;
+use crate::error::{ConnectError, ConnectErrorKind};
 use crate::observe::StoreObserver;
 use crate::settings::Settings;
 use crate::store::MemoryStore;
 use crate::store::redis::{Certificates, RedisStore, Servers};
+
+const DEFAULT_POOL_SIZE: usize = 4;
+/// The pool makes room for all its connections at once.
+const MAX_POOL_SIZE: usize = 1024;
 
 /// Configures a [`CacheRuntime`]. [`Settings`] has the defaults.
 #[derive(Clone, Default)]
@@ -44,8 +48,9 @@ impl Builder {
         self.set(|settings| settings.url = Some(url.into()))
     }
 
-    /// Takes the server and login from a deadpool config, in place of a URL. Its pool settings are not
-    /// used: the runtime pipelines all calls through a few connections.
+    /// Takes the server and login from a deadpool config, in place of a URL. Its `max_size` bounds
+    /// the pool for large values and clears, which each tokio runtime has for each server. All other calls
+    /// share one pipelined connection.
     pub fn deadpool(self, config: deadpool_redis::Config) -> Self {
         Self { deadpool: Some(config), ..self }
     }
@@ -97,10 +102,10 @@ impl Builder {
     /// Connects, and checks that the user may do all that the runtime needs.
     ///
     /// # Errors
-    /// On a bad setting, URL, password or permission, or if no server answers.
+    /// On a bad setting, URL, password or permission, or if no server answers. [`ConnectError::kind`] says which.
     pub async fn connect(self) -> Result<CacheRuntime, ConnectError> {
         let (runtime, store) = self.start()?;
-        store.ready().await.map_err(|cause| ConnectError::new(format_args!("cannot use Redis: {cause}")))?;
+        store.ready().await?;
         Ok(runtime)
     }
 
@@ -125,17 +130,26 @@ impl Builder {
     pub(crate) fn start(self) -> Result<(CacheRuntime, Arc<RedisStore>), ConnectError> {
         let Self { settings, deadpool, certificates } = self;
         settings.validate()?;
+        let pool_size =
+            deadpool.as_ref().map_or(DEFAULT_POOL_SIZE, |config| config.get_pool_config().max_size);
+        if pool_size == 0 {
+            return Err(ConnectError::invalid("the deadpool config's `max_size` cannot be zero"));
+        }
         let servers = match (&settings.url, deadpool) {
             (Some(url), None) => Servers::parse(url, &settings.replica_urls, &certificates)?,
             (None, Some(config)) => Servers::from_deadpool(config, &settings.replica_urls, &certificates)?,
-            (None, None) => return Err(ConnectError::new("no Redis URL is set")),
-            (Some(_), Some(_)) => return Err(ConnectError::new("set a URL or a deadpool config, not both")),
+            (None, None) => return Err(ConnectError::invalid("no Redis URL is set")),
+            (Some(_), Some(_)) => {
+                return Err(ConnectError::invalid("set a URL or a deadpool config, not both"));
+            }
         };
         let observer = Arc::<StoreObserver>::default();
-        let store = RedisStore::start(servers, &settings.namespace, settings.timeout, Arc::clone(&observer))
-            .map_err(|error| {
-                ConnectError::new(format_args!("cannot start the background thread: {error}"))
-            })?;
+        let (namespace, pool_size) = (&settings.namespace, pool_size.min(MAX_POOL_SIZE));
+        let store = RedisStore::start(servers, namespace, settings.timeout, pool_size, Arc::clone(&observer));
+        let store = store.map_err(|error| {
+            let message = format!("cannot start the background thread: {error}");
+            ConnectError::new(ConnectErrorKind::System, message).caused_by(error)
+        })?;
         let store = Arc::new(store);
         Ok((CacheRuntime(Engine::start(store.clone(), settings, observer, true)), store))
     }

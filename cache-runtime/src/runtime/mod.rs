@@ -3,6 +3,7 @@
 pub(crate) mod ambient;
 mod builder;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -50,11 +51,12 @@ impl CacheRuntime {
         Self(Engine::start(store, settings, Arc::default(), true))
     }
 
-    /// The state of the link to Redis. It asks nothing of Redis.
+    /// The state of the connection to Redis. It asks nothing of Redis.
     pub fn health(&self) -> Health {
         let engine = &self.0;
         Health {
             unreachable: engine.store.unreachable(),
+            refusing_writes: engine.store.refusing_writes(),
             subscribed: engine.local.is_listening(),
             queued_evictions: engine.evictor.queued(),
             keys_in_flight: engine.flights.len(),
@@ -87,6 +89,9 @@ impl fmt::Debug for CacheRuntime {
 pub struct Health {
     /// The primaries whose circuit breaker is open.
     pub unreachable: Vec<String>,
+    /// The primaries that serve hits and refuse writes, each with its error code: `OOM`, `NOREPLICAS`,
+    /// `MISCONF` or `READONLY`. One is listed from the first write that it refuses until it takes them again.
+    pub refusing_writes: BTreeMap<String, String>,
     /// Whether notices arrive. While they do not, the local tier is bypassed and waiters poll.
     pub subscribed: bool,
     /// Evictions that Redis has yet to acknowledge.
@@ -100,8 +105,11 @@ pub struct Health {
 }
 
 impl Health {
-    /// Whether every primary answers, notices arrive and no eviction is queued.
+    /// Whether every primary answers and takes writes, notices arrive and no eviction is queued.
     pub fn is_healthy(&self) -> bool {
-        self.unreachable.is_empty() && self.subscribed && self.queued_evictions == 0
+        self.unreachable.is_empty()
+            && self.refusing_writes.is_empty()
+            && self.subscribed
+            && self.queued_evictions == 0
     }
 }

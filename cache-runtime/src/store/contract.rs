@@ -17,7 +17,7 @@ use super::redis::{Certificates, RedisStore, Servers};
 async fn check_redis<'a>(url: &str, certificates: Certificates, owner: impl Fn(&[u8]) -> &'a Redis) {
     let servers = Servers::parse(url, &[], &certificates).unwrap();
     let store =
-        Arc::new(RedisStore::start(servers, NAMESPACE, Duration::from_secs(30), Arc::default()).unwrap());
+        Arc::new(RedisStore::start(servers, NAMESPACE, Duration::from_secs(30), 4, Arc::default()).unwrap());
     let subject = Subject::new(store.clone());
     store.ready().await.unwrap();
     cases::check(&subject).await;

@@ -7,9 +7,11 @@ mod op;
 pub(crate) mod redis;
 mod reply;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use ::redis::RedisError;
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
@@ -36,6 +38,11 @@ pub(crate) trait Store: Send + Sync {
 
     /// The primaries whose circuit breaker is open.
     fn unreachable(&self) -> Vec<String>;
+
+    /// The primaries that answer and refuse writes, each with its error code.
+    fn refusing_writes(&self) -> BTreeMap<String, String> {
+        BTreeMap::new()
+    }
 
     /// Whether other processes see its entries.
     #[cfg(feature = "sqlx")]
@@ -65,26 +72,44 @@ pub(crate) enum Notice<'a> {
     HeardUntil(Instant),
     /// The store may have lost its latest writes.
     Disrupted,
-    /// A server that was unreachable answers again.
+    /// A server answers or takes writes again, or another has taken its place.
     Reachable,
 }
 
 /// Why the store did not do what was asked. Holds no key and no password.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{cause}")]
+#[error("{}", cause.message)]
 pub(crate) struct StoreError {
-    cause: Arc<str>,
+    cause: Arc<Cause>,
     may_have_run: bool,
 }
 
+#[derive(Debug)]
+struct Cause {
+    message: String,
+    source: Option<RedisError>,
+}
+
 impl StoreError {
-    pub(crate) fn new(cause: impl fmt::Display) -> Self {
-        Self { cause: cause.to_string().into(), may_have_run: true }
+    pub(crate) fn new(message: impl fmt::Display) -> Self {
+        Self::with_source(message, None)
+    }
+
+    fn with_source(message: impl fmt::Display, source: impl Into<Option<RedisError>>) -> Self {
+        Self {
+            cause: Arc::new(Cause { message: message.to_string(), source: source.into() }),
+            may_have_run: true,
+        }
     }
 
     /// The same failure, of a request that never left this process.
     pub(crate) fn unsent(self) -> Self {
         Self { may_have_run: false, ..self }
+    }
+
+    /// The same failure, of a request that had been sent once before.
+    fn sent_before(self) -> Self {
+        Self { may_have_run: true, ..self }
     }
 
     /// Whether the server may have run the request all the same, or may yet run it.

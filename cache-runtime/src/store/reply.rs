@@ -2,7 +2,7 @@
 //! allocates nothing to wait for its own.
 
 use std::future::poll_fn;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Poll, Waker, ready};
 
 use bytes::Bytes;
@@ -15,7 +15,8 @@ use crate::time::StoreTime;
 
 type Replies = Result<(Vec<Result<Bytes, StoreError>>, StoreTime), StoreError>;
 
-/// In this order, the replies are a cache line away from the reference count, which every caller writes.
+/// The fields' order and the gap keep the replies off the cache line of the `Arc`'s count, which every
+/// caller writes.
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct SharedReplies {
@@ -30,6 +31,13 @@ impl SharedReplies {
         if self.replies.set(replies).is_ok() {
             let wakers = std::mem::take(&mut *self.wakers.lock());
             wakers.into_iter().for_each(Waker::wake);
+        }
+    }
+
+    /// Fails the requests if they have no answer yet.
+    pub(crate) fn close(&self) {
+        if !self.is_answered() {
+            self.answer(Err(StoreError::new("the connection is shutting down")));
         }
     }
 
@@ -62,6 +70,10 @@ impl PendingReply {
         Self { shared, index: 0 }
     }
 
+    pub(crate) fn downgrade(&self) -> Weak<SharedReplies> {
+        Arc::downgrade(&self.shared)
+    }
+
     /// The reply, once [`PendingReplies::answered`] has returned.
     #[inline]
     pub(crate) fn reply(&self) -> Result<Reply<'_>, &StoreError> {
@@ -75,7 +87,7 @@ impl PendingReply {
 #[must_use]
 pub(crate) struct PendingReplies {
     pub each: SmallVec<[PendingReply; 1]>,
-    /// The round trip itself, where the store leaves it to the waiter. Dropping it hands it back.
+    /// The round trip, if the store leaves it to the caller's task. Once this is dropped, the store runs it.
     pub direct_send: Option<BoxFuture<'static, ()>>,
 }
 

@@ -39,9 +39,10 @@ async fn assert_right_when_full(policy: &str, was_full: impl Fn(&Redis, &Cache) 
     texts.evict_many((0..IDS).map(|id| cache_key!("{id}"))).await.unwrap();
     assert_all_at(&texts, 4).await;
     assert!(was_full(&server, &texts));
-    assert!(runtime.health().is_healthy());
+    assert!(runtime.health().unreachable.is_empty());
 
     texts.clear().await.unwrap();
+    recovered(&runtime).await;
     assert_caching_resumes(&runtime.cache("books"), 1, 1).await;
 }
 

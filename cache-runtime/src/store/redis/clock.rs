@@ -28,8 +28,8 @@ impl ServerClock {
         StoreTime((self.offset.load(Relaxed) + self.micros_at(Instant::now())) as u64 / 1000)
     }
 
-    /// The server read `micros` between `sent` and now. The offset moves only as far as that proves
-    /// it wrong, so a slow reply does not spoil it.
+    /// The server's clock showed `micros` at some moment between `sent` and now. That gives a range for the
+    /// offset, which moves only if it lies outside, so a slow reply does not make it less exact.
     pub(super) fn observe(&self, micros: i64, sent: Instant) {
         let (least, most) = (micros - self.micros_at(Instant::now()), micros - self.micros_at(sent));
         self.offset.store(self.offset.load(Relaxed).clamp(least, most), Relaxed);

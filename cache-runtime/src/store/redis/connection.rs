@@ -1,40 +1,64 @@
-//! One long-lived connection, shared by many requests and replaced when it fails.
+//! A long-lived connection to one server, which many requests share and which is remade when it fails.
 
-use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+use std::{fmt, io};
 
-use deadpool_redis::{Manager, Pool, PoolError};
+use deadpool::managed::Manager as _;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, ConnectionInfo, Pipeline, RedisError, ServerError, Value};
 use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
 
 use super::deadline::Deadlines;
+use crate::store::StoreError;
 
 /// Connecting takes several round trips, so it may take this many timeouts.
 pub(super) const CONNECT_TIMEOUTS: u32 = 4;
 
-/// Replies that say the server cannot serve us now. A new connection may reach one that can.
-const UNFIT: [&str; 6] = ["READONLY", "LOADING", "BUSY", "MASTERDOWN", "CLUSTERDOWN", "NOAUTH"];
+/// How long a hedged request waits before it is also tried on a new socket.
+const HEDGE_AFTER: Duration = Duration::from_millis(200);
+
+/// Replies that say the server cannot serve us now. A new socket may reach one that can.
+const NOT_SERVING: [&str; 5] = ["LOADING", "BUSY", "MASTERDOWN", "CLUSTERDOWN", "NOAUTH"];
 
 #[derive(Clone, Debug)]
-pub(super) enum SendError {
-    Timeout,
-    Failed(String),
+pub(super) struct SendError {
+    pub source: RedisError,
+    /// False if no socket could be opened for the commands.
+    was_sent: bool,
+}
+
+impl SendError {
+    pub(super) fn timeout() -> Self {
+        Self::io(io::ErrorKind::TimedOut, "no reply in time")
+    }
+
+    pub(super) fn io(kind: io::ErrorKind, cause: &str) -> Self {
+        RedisError::from(io::Error::new(kind, cause)).into()
+    }
+
+    /// The same failure, in the name of the server that it happened on.
+    pub(super) fn on(&self, server: impl fmt::Display) -> StoreError {
+        let error = StoreError::with_source(format_args!("{server}: {self}"), self.source.clone());
+        if self.was_sent { error } else { error.unsent() }
+    }
 }
 
 impl fmt::Display for SendError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Timeout => "no reply in time",
-            Self::Failed(cause) => cause,
-        })
+        match (self.source.code(), self.source.detail()) {
+            (Some(code), Some(detail)) => write!(f, "{code} {detail}"),
+            _ => self.source.fmt(f),
+        }
     }
 }
 
 impl From<RedisError> for SendError {
-    fn from(error: RedisError) -> Self {
-        Self::Failed(error.to_string())
+    fn from(source: RedisError) -> Self {
+        Self { source, was_sent: true }
     }
 }
 
@@ -42,90 +66,162 @@ pub(super) fn describe(error: &ServerError) -> String {
     format!("{} {}", error.code(), error.details().unwrap_or_default())
 }
 
-/// The connection's task runs on the executor that first sends, so a connection serves one executor.
-pub(super) struct Connection {
-    /// Makes the connections, as it does for a service that passes in its `deadpool_redis::Config`.
-    pool: Pool,
-    /// Sent first on each new connection.
+/// Opens the sockets of all connections to one server.
+pub(super) struct Connector {
+    manager: deadpool_redis::Manager,
+    /// A command to send first on each new socket.
     greeting: Option<&'static str>,
-    deadlines: Deadlines,
-    held: Mutex<Option<Arc<Held>>>,
+    pub deadlines: Deadlines,
+    /// Sockets from an earlier generation are not used again.
+    generation: AtomicU64,
 }
 
-/// A checkout costs a round trip, so the pool's connection is kept until it fails.
-struct Held(MultiplexedConnection);
-
-impl Connection {
-    pub(super) fn new(info: &ConnectionInfo, greeting: Option<&'static str>, deadlines: Deadlines) -> Self {
+impl Connector {
+    pub(super) fn new(
+        info: &ConnectionInfo,
+        greeting: Option<&'static str>,
+        deadlines: Deadlines,
+    ) -> Arc<Self> {
         let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        let manager = Manager::new_with_config(info.clone(), config).expect("the address is parsed already");
-        let pool = Pool::builder(manager).max_size(1).build().expect("a pool with no timeouts always builds");
-        Self { pool, greeting, deadlines, held: Mutex::default() }
+        let manager = deadpool_redis::Manager::new_with_config(info.clone(), config)
+            .expect("the address is parsed already");
+        Arc::new(Self { manager, greeting, deadlines, generation: AtomicU64::new(0) })
     }
 
-    /// One reply for each command, within `timeouts` timeouts.
+    pub(super) fn generation(&self) -> u64 {
+        self.generation.load(Relaxed)
+    }
+
+    /// Makes each connection open a new socket for its next request.
+    pub(super) fn retire_sockets(&self) {
+        self.generation.fetch_add(1, Relaxed);
+    }
+
+    async fn open(&self) -> Result<Arc<Socket>, SendError> {
+        let generation = self.generation();
+        let mut client = self.manager.create().await?;
+        if let Some(greeting) = self.greeting {
+            redis::cmd(greeting).exec_async(&mut client).await?;
+        }
+        Ok(Arc::new(Socket { client, generation }))
+    }
+}
+
+struct Socket {
+    client: MultiplexedConnection,
+    generation: u64,
+}
+
+impl Socket {
+    async fn send(&self, commands: &Pipeline) -> Result<Vec<Value>, SendError> {
+        let mut client = self.client.clone();
+        let replies = match commands.cmd_iter().next() {
+            Some(command) if commands.len() == 1 => vec![client.send_packed_command(command).await?],
+            _ => client.send_packed_commands(commands, 0, commands.len()).await?,
+        };
+        for reply in &replies {
+            if let Value::ServerError(error) = reply
+                && NOT_SERVING.contains(&error.code())
+            {
+                return Err(RedisError::from(error.clone()).into());
+            }
+        }
+        Ok(replies)
+    }
+}
+
+/// A socket is driven by the executor that opened it, so a connection serves one executor.
+pub(super) struct Connection {
+    connector: Arc<Connector>,
+    /// Locked for longer than a moment only by the request that opens a socket.
+    socket: Mutex<Option<Arc<Socket>>>,
+}
+
+impl Connection {
+    pub(super) fn new(connector: &Arc<Connector>) -> Self {
+        Self { connector: Arc::clone(connector), socket: Mutex::default() }
+    }
+
+    /// One reply for each command, within this many timeouts.
     pub(super) async fn send(&self, commands: &Pipeline, timeouts: u32) -> Result<Vec<Value>, SendError> {
         match self.attempt(commands, timeouts).await {
-            // The server may have closed an idle connection, restarted, or handed its address on.
-            Err(SendError::Failed(_)) => self.attempt(commands, timeouts).await,
+            // The server may have closed an idle socket, restarted, or handed its address on.
+            Err(first) if !first.source.is_timeout() => {
+                let second = self.attempt(commands, timeouts).await;
+                second.map_err(|error| SendError { was_sent: first.was_sent || error.was_sent, ..error })
+            }
             result => result,
         }
     }
 
-    async fn attempt(&self, commands: &Pipeline, timeouts: u32) -> Result<Vec<Value>, SendError> {
-        let held = match self.held.try_lock().ok().and_then(|held| held.clone()) {
-            Some(held) => held,
-            None => Box::pin(within(&self.deadlines, CONNECT_TIMEOUTS, self.connect())).await?,
+    /// Like [`Self::send`], but while the reply is late it also tries new sockets, and keeps one that
+    /// answers first. After a network fault, a socket can stay silent long after new ones work.
+    pub(super) async fn send_hedged(&self, commands: &Pipeline) -> Result<Vec<Value>, SendError> {
+        let mut has_hedged = false;
+        let on_new_sockets = async {
+            sleep(HEDGE_AFTER).await;
+            has_hedged = true;
+            loop {
+                let next_turn = sleep(HEDGE_AFTER);
+                let attempt = async {
+                    let socket = self.connector.open().await?;
+                    Ok::<_, SendError>((socket.send(commands).await?, socket))
+                };
+                match timeout(HEDGE_AFTER, attempt).await {
+                    Ok(Ok(answered)) => return answered,
+                    _ => next_turn.await,
+                }
+            }
         };
-        let mut socket = held.0.clone();
-        let exchange = async {
-            let lone = commands.cmd_iter().next().filter(|_| commands.len() == 1);
-            let replies = match lone {
-                Some(command) => vec![socket.send_packed_command(command).await?],
-                None => socket.send_packed_commands(commands, 0, commands.len()).await?,
-            };
-            let unfit = replies.iter().find_map(|reply| match reply {
-                Value::ServerError(error) if UNFIT.contains(&error.code()) => Some(describe(error)),
-                _ => None,
-            });
-            unfit.map_or(Ok(replies), |cause| Err(SendError::Failed(cause)))
+        let result = tokio::select! {
+            biased;
+            result = self.send(commands, 1) => result.map(|replies| (replies, None)),
+            (replies, socket) = on_new_sockets => Ok((replies, Some(socket))),
         };
-        let result = within(&self.deadlines, timeouts, pin!(exchange)).await;
-        // While the lock is taken, someone is making the replacement already.
-        if result.is_err()
-            && let Ok(mut current) = self.held.try_lock()
+        let (replies, new_socket) =
+            result.map_err(|error| SendError { was_sent: has_hedged || error.was_sent, ..error })?;
+        if new_socket.is_some()
+            && let Ok(mut current) = self.socket.try_lock()
         {
-            current.take_if(|current| Arc::ptr_eq(current, &held));
+            *current = new_socket;
+        }
+        Ok(replies)
+    }
+
+    /// Makes the next request open a new socket.
+    pub(super) async fn disconnect(&self) {
+        *self.socket.lock().await = None;
+    }
+
+    async fn attempt(&self, commands: &Pipeline, timeouts: u32) -> Result<Vec<Value>, SendError> {
+        let deadlines = &self.connector.deadlines;
+        let socket = match self.socket.try_lock().ok().and_then(|current| self.usable(&current)) {
+            Some(socket) => socket,
+            None => Box::pin(deadlines.within(CONNECT_TIMEOUTS, self.connect()))
+                .await
+                .unwrap_or_else(|| Err(SendError::timeout()))
+                .map_err(|error| SendError { was_sent: false, ..error })?,
+        };
+        let result = deadlines.within(timeouts, pin!(socket.send(commands))).await;
+        let result = result.unwrap_or_else(|| Err(SendError::timeout()));
+        // If it is locked, another request is opening the replacement already.
+        if result.is_err()
+            && let Ok(mut current) = self.socket.try_lock()
+        {
+            current.take_if(|current| Arc::ptr_eq(current, &socket));
         }
         result
     }
 
-    async fn connect(&self) -> Result<Arc<Held>, SendError> {
-        let mut current = self.held.lock().await;
-        if let Some(held) = &*current {
-            return Ok(Arc::clone(held));
-        }
-        let mut connection =
-            deadpool_redis::Connection::take(self.pool.get().await.map_err(|error| match error {
-                PoolError::Backend(error) => SendError::from(error),
-                error => SendError::Failed(error.to_string()),
-            })?);
-        if let Some(greeting) = self.greeting {
-            redis::cmd(greeting).exec_async(&mut connection).await?;
-        }
-        Ok(Arc::clone(current.insert(Arc::new(Held(connection)))))
+    fn usable(&self, socket: &Option<Arc<Socket>>) -> Option<Arc<Socket>> {
+        socket.clone().filter(|socket| socket.generation == self.connector.generation())
     }
-}
 
-/// Fails `future` after `timeouts` timeouts.
-pub(super) async fn within<T>(
-    deadlines: &Deadlines,
-    timeouts: u32,
-    future: impl Future<Output = Result<T, SendError>>,
-) -> Result<T, SendError> {
-    tokio::select! {
-        biased;
-        result = future => result,
-        () = deadlines.passed(timeouts) => Err(SendError::Timeout),
+    async fn connect(&self) -> Result<Arc<Socket>, SendError> {
+        let mut current = self.socket.lock().await;
+        match self.usable(&current) {
+            Some(socket) => Ok(socket),
+            None => Ok(Arc::clone(current.insert(self.connector.open().await?))),
+        }
     }
 }

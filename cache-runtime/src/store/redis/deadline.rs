@@ -1,14 +1,14 @@
-//! Deadlines for Redis calls, counted in pulses of the background thread.
+//! Deadlines for Redis calls, counted in pulses that the background thread sends at a steady rate.
 //!
-//! A stall of the caller's thread then counts as one pulse and is not blamed on the server, a caller's
-//! paused clock has no effect, and a round trip arms no timer.
+//! A caller whose thread was blocked sees all the pulses that it missed as one, so its own stall is not
+//! blamed on the server. A paused tokio clock has no effect either, and a round trip arms no timer.
 
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-const PULSES_PER_TIMEOUT: u32 = 8;
+pub(super) const PULSES_PER_TIMEOUT: u32 = 8;
 
 #[derive(Clone)]
 pub(super) struct Deadlines {
@@ -27,12 +27,21 @@ impl Deadlines {
         Self { timeout, pulse }
     }
 
-    /// Resolves after `timeouts` timeouts, or once the background thread is gone.
-    pub(super) async fn passed(&self, timeouts: u32) {
+    /// Runs `future` for at most this many timeouts.
+    pub(super) async fn within<T>(&self, timeouts: u32, future: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            output = future => Some(output),
+            // One more, since the first pulse can come at any moment.
+            () = self.after_pulses(timeouts * PULSES_PER_TIMEOUT + 1) => None,
+        }
+    }
+
+    /// Also resolves once the background thread is gone.
+    pub(super) async fn after_pulses(&self, pulses: u32) {
         let mut pulse = self.pulse.clone();
         pulse.mark_unchanged();
-        // One more, since the first pulse comes early.
-        for _ in 0..=timeouts * PULSES_PER_TIMEOUT {
+        for _ in 0..pulses {
             if pulse.changed().await.is_err() {
                 return;
             }

@@ -1,95 +1,88 @@
-//! Asks a sentinel or a cluster node which servers hold the keys.
+//! Keeps the topology current on Cluster and Sentinel, by asking a cluster node or a sentinel.
 
-use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
-use redis::{ConnectionInfo, FromRedisValue, Pipeline, RedisConnectionInfo, RedisResult, Value};
+use redis::{ConnectionAddr, ConnectionInfo, FromRedisValue, Pipeline, RedisResult, Value};
 
-use super::connection::{Connection, SendError};
+use super::connection::{Connection, Connector, SendError};
 use super::deadline::Deadlines;
-use super::servers::{Servers, moved_to};
+use super::router::{Router, ShardAddresses, Topology};
+use super::servers::Servers;
 use crate::store::StoreError;
 
-/// A primary and its replicas. `slots` is empty where one shard has every key.
-pub(super) struct ShardAddresses {
-    pub primary: ConnectionInfo,
-    pub replicas: Vec<ConnectionInfo>,
-    pub slots: Vec<RangeInclusive<u16>>,
-}
+/// The least time between two look-ups of the topology.
+const PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Discovery {
     servers: Servers,
     deadlines: Deadlines,
-    /// Whom to ask, the first first. We stay with one, since views differ during a failover.
+    /// The servers that can be asked. The first is asked until it fails, since views differ in a failover.
     candidates: Vec<ConnectionInfo>,
+    /// To the first candidate.
     connection: Option<Connection>,
+    /// How often to ask while all is well.
+    interval: Duration,
 }
 
 impl Discovery {
-    pub(super) fn new(servers: Servers, deadlines: Deadlines) -> Self {
-        let candidates = match &servers {
-            Servers::Standalone { .. } => Vec::new(),
-            Servers::Cluster { seeds: servers } | Servers::Sentinel { sentinels: servers, .. } => {
-                servers.clone()
-            }
+    /// `None` for a single server, which has nothing to discover.
+    pub(super) fn new(servers: &Servers, deadlines: &Deadlines) -> Option<Self> {
+        let (candidates, interval) = match servers {
+            Servers::Standalone { .. } => return None,
+            // A cluster also says so when a slot has moved.
+            #[cfg(feature = "cluster")]
+            Servers::Cluster { seeds } => (seeds.clone(), Duration::from_secs(5)),
+            #[cfg(feature = "sentinel")]
+            Servers::Sentinel { sentinels, .. } => (sentinels.clone(), Duration::from_millis(500)),
         };
-        Self { servers, deadlines, candidates, connection: None }
+        Some(Self {
+            servers: servers.clone(),
+            deadlines: deadlines.clone(),
+            candidates,
+            connection: None,
+            interval,
+        })
     }
 
-    /// What is known without asking. A cluster node redirects requests that are not for it.
-    pub(super) fn first_guess(&self) -> Vec<ShardAddresses> {
-        let (primary, replicas) = match &self.servers {
-            Servers::Standalone { primary, replicas } => (primary.clone(), replicas.clone()),
-            Servers::Cluster { seeds } => (seeds[0].clone(), Vec::new()),
-            Servers::Sentinel { .. } => return Vec::new(),
-        };
-        vec![ShardAddresses { primary, replicas, slots: Vec::new() }]
-    }
-
-    /// How often to ask while all is well. A cluster also says so when a slot has moved.
-    pub(super) fn interval(&self) -> Option<Duration> {
-        match self.servers {
-            Servers::Standalone { .. } => None,
-            Servers::Cluster { .. } => Some(Duration::from_secs(5)),
-            Servers::Sentinel { .. } => Some(Duration::from_millis(500)),
-        }
-    }
-
-    pub(super) fn ask_next_server(&mut self) {
-        let turn = self.candidates.len().min(1);
-        self.candidates.rotate_left(turn);
+    fn switch_candidate(&mut self) {
+        self.candidates.rotate_left(1);
         self.connection = None;
     }
 
-    pub(super) async fn shards(&mut self) -> Result<Vec<ShardAddresses>, StoreError> {
-        let mut failure = None;
+    /// Asks each candidate in turn until one answers.
+    async fn shards(&mut self) -> Result<Vec<ShardAddresses>, StoreError> {
+        let mut failures = Vec::new();
         for _ in 0..self.candidates.len() {
-            match self.ask().await {
+            match self.ask_first_candidate().await {
                 Ok(shards) => return Ok(shards),
                 Err(error) => {
-                    failure = Some(StoreError::new(format!("{}: {error}", self.candidates[0].addr())))
+                    failures.push((error.source.is_io_error(), error.on(self.candidates[0].addr())))
                 }
             }
-            self.ask_next_server();
+            self.switch_candidate();
         }
-        failure.map_or_else(|| Ok(self.first_guess()), Err)
+        // A refused password says more than another candidate's silence.
+        failures.sort_by_key(|(is_silent, _)| *is_silent);
+        Err(failures.swap_remove(0).1)
     }
 
-    async fn ask(&mut self) -> Result<Vec<ShardAddresses>, SendError> {
-        let candidate = self.candidates[0].clone();
-        let connection =
-            self.connection.get_or_insert_with(|| Connection::new(&candidate, None, self.deadlines.clone()));
+    async fn ask_first_candidate(&mut self) -> Result<Vec<ShardAddresses>, SendError> {
+        let asked = self.candidates[0].clone();
+        let connect = || Connection::new(&Connector::new(&asked, None, self.deadlines.clone()));
+        let connection = self.connection.get_or_insert_with(connect);
         match &self.servers {
-            Servers::Standalone { .. } => Ok(self.first_guess()),
+            Servers::Standalone { .. } => Ok(self.servers.first_guess()),
+            #[cfg(feature = "sentinel")]
             Servers::Sentinel { service, login, .. } => {
-                ask_sentinel(connection, &candidate, service, login).await
+                super::sentinel::shards(connection, &asked, service, login).await
             }
+            #[cfg(feature = "cluster")]
             Servers::Cluster { seeds } => {
-                let shards = ask_cluster(connection, &candidate).await?;
+                let shards = super::cluster::shards(connection, &asked).await?;
+                // The seeds may all be gone one day, so every member becomes a candidate.
                 let members = shards.iter().flat_map(|shard| shard.replicas.iter().chain([&shard.primary]));
                 let known: Vec<_> = seeds.iter().chain(members).collect();
-                // The seeds may all be gone one day, so every member can be asked.
                 self.candidates.retain(|info| known.iter().any(|known| known.addr() == info.addr()));
                 for info in known {
                     if !self.candidates.iter().any(|candidate| candidate.addr() == info.addr()) {
@@ -102,74 +95,71 @@ impl Discovery {
     }
 }
 
-async fn query<T: FromRedisValue>(connection: &Connection, commands: &Pipeline) -> Result<T, SendError> {
-    let replies = Value::Array(connection.send(commands, 1).await?);
-    Ok(parse(replies.extract_error()?)?)
+impl Router {
+    /// Must run on the background executor, which drives the discovery's connection.
+    pub(super) async fn look_up(self: Arc<Self>) -> Result<Arc<Topology>, StoreError> {
+        let Some(discovery) = &self.discovery else { return Ok(self.topology.load_full()) };
+        let mut discovery = discovery.lock().await;
+        let topology = self.adopt(discovery.shards().await?);
+        if may_be_failing_over(&topology) {
+            // The server that was asked may be cut off along with the old primary.
+            discovery.switch_candidate();
+        }
+        Ok(topology)
+    }
+
+    /// Ends with the background executor.
+    pub(super) async fn keep_current(self: Arc<Self>) {
+        let Some(discovery) = &self.discovery else { return };
+        let interval = discovery.lock().await.interval;
+        loop {
+            let pause = match Arc::clone(&self).look_up().await {
+                Ok(topology) if !may_be_failing_over(&topology) => interval,
+                Ok(_) => PAUSE,
+                Err(error) => {
+                    self.common.observer.error("topology", &error);
+                    PAUSE
+                }
+            };
+            tokio::time::sleep(PAUSE).await;
+            let _ = tokio::time::timeout(pause, self.common.refresh_topology.notified()).await;
+        }
+    }
 }
 
-fn parse<T: FromRedisValue>(value: Value) -> RedisResult<T> {
+fn may_be_failing_over(topology: &Topology) -> bool {
+    topology.primaries().any(|node| !node.is_reachable() || node.is_read_only())
+}
+
+pub(super) async fn query<T: FromRedisValue>(
+    connection: &Connection,
+    commands: &Pipeline,
+) -> Result<T, SendError> {
+    let replies = connection.send(commands, 1).await?;
+    let replies = replies.into_iter().map(Value::extract_error).collect::<RedisResult<_>>()?;
+    Ok(parse(Value::Array(replies))?)
+}
+
+pub(super) fn parse<T: FromRedisValue>(value: Value) -> RedisResult<T> {
     Ok(redis::from_redis_value(value)?)
 }
 
-async fn ask_sentinel(
-    connection: &Connection,
-    sentinel: &ConnectionInfo,
-    service: &str,
-    login: &RedisConnectionInfo,
-) -> Result<Vec<ShardAddresses>, SendError> {
-    let mut commands = redis::pipe();
-    commands.cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(service);
-    commands.cmd("SENTINEL").arg("REPLICAS").arg(service);
-    let ((host, port), replicas): ((String, u16), Vec<std::collections::HashMap<String, String>>) =
-        query(connection, &commands).await?;
-    let server = |host: &str, port| moved_to(sentinel, host, port).set_redis_settings(login.clone());
-    let healthy = |replica: &std::collections::HashMap<String, String>| {
-        let field = |name: &str| replica.get(name).map(String::as_str);
-        (field("flags")? == "slave" && field("master-link-status")? == "ok").then_some(())?;
-        Some(server(field("ip")?, field("port")?.parse().ok()?))
-    };
-    let replicas = replicas.iter().filter_map(healthy).collect();
-    Ok(vec![ShardAddresses { primary: server(&host, port), replicas, slots: Vec::new() }])
+/// Splits `user:password@a,b/path` into `user:password@`, at least one host, and `/path`.
+pub(super) fn split_url(rest: &str) -> (&str, impl Iterator<Item = &str>, &str) {
+    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
+    (login, hosts.split(',').map(str::trim), path)
 }
 
-async fn ask_cluster(
-    connection: &Connection,
-    node: &ConnectionInfo,
-) -> Result<Vec<ShardAddresses>, SendError> {
-    let mut commands = redis::pipe();
-    commands.cmd("CLUSTER").arg("SLOTS").cmd("CLUSTER").arg("NODES");
-    let (ranges, members): (Vec<Vec<Value>>, String) = query(connection, &commands).await?;
-    let server = |fields: &Value| {
-        let [host, port, ..] = fields.as_sequence()? else { return None };
-        Some(moved_to(node, &parse::<String>(host.clone()).unwrap_or_default(), parse(port.clone()).ok()?))
-    };
-    let mut shards = HashMap::<String, ShardAddresses>::default();
-    for range in &ranges {
-        let [first, last, primary, replicas @ ..] = range.as_slice() else { continue };
-        let Some(primary) = server(primary) else { continue };
-        let replicas = replicas.iter().filter_map(server).collect();
-        let shard = shards.entry(primary.addr().to_string());
-        let shard = shard.or_insert(ShardAddresses { primary, replicas, slots: Vec::new() });
-        shard.slots.push(parse(first.clone())?..=parse(last.clone())?);
+/// The same login and TLS settings, for a server that a sentinel or a cluster node has named.
+pub(super) fn moved_to(info: &ConnectionInfo, new_host: &str, new_port: u16) -> ConnectionInfo {
+    let mut addr = info.addr().clone();
+    if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = &mut addr {
+        // A cluster node that does not know its own address names none.
+        if !matches!(new_host, "" | "?") {
+            new_host.clone_into(host);
+        }
+        *port = new_port;
     }
-    if shards.is_empty() {
-        return Err(SendError::Failed("the cluster has no slots assigned".into()));
-    }
-    // A primary with no slot yet may be importing keys already, and a clear must reach those.
-    let newcomers = members.lines().filter_map(|line| {
-        let [_, address, flags, _, _, _, _, "connected", moving @ ..] = &*line.split(' ').collect::<Vec<_>>()
-        else {
-            return None;
-        };
-        let is_empty_primary = flags.ends_with("master") && moving.iter().all(|slot| slot.starts_with('['));
-        let (host, port) = address.split('@').next()?.rsplit_once(':').filter(|_| is_empty_primary)?;
-        Some(ShardAddresses {
-            primary: moved_to(node, host, port.parse().ok()?),
-            replicas: Vec::new(),
-            slots: Vec::new(),
-        })
-    });
-    let mut shards: Vec<_> = shards.into_values().chain(newcomers).collect();
-    shards.sort_by_cached_key(|shard| shard.primary.addr().to_string());
-    Ok(shards)
+    info.clone().set_addr(addr)
 }

@@ -9,6 +9,7 @@ use super::node::Node;
 use super::scan::Scan;
 use crate::address::Address;
 use crate::entry::{LOCK_LEN, LockState};
+use crate::error::ConnectError;
 use crate::store::{Source, StoreError};
 use crate::time::StoreTime;
 
@@ -25,13 +26,13 @@ pub(crate) struct Primary(Arc<Node>);
 
 impl RedisStore {
     /// Looks the topology up, and demands no permission that the look-up does not need.
-    pub(crate) async fn primaries(&self) -> Result<Vec<Primary>, StoreError> {
+    pub(crate) async fn primaries(&self) -> Result<Vec<Primary>, ConnectError> {
         let primaries: Vec<_> = self.router.refresh().await?.primaries().cloned().map(Primary).collect();
         if !self.router.common.clustered {
             // A scan of one Cluster node would succeed, and pass for the whole.
             for primary in &primaries {
                 if primary.info().await.is_ok_and(|info| info.get("cluster_enabled") == Some(1)) {
-                    return Err(super::not_standalone(primary.name()));
+                    return Err(super::preflight::not_standalone(primary.name()));
                 }
             }
         }
@@ -72,7 +73,7 @@ impl Primary {
             for key in &keys {
                 commands.cmd("GETRANGE").arg(key).arg(0).arg(LOCK_LEN - 1).cmd("STRLEN").arg(key);
             }
-            let replies = self.0.query(commands).await?;
+            let replies = self.0.query_pooled(commands).await?;
             let (seconds, micros): (u64, u64) = self.parse(replies[0].clone())?;
             let now = StoreTime(seconds * 1000 + micros / 1000);
             for (key, [head, length]) in keys.iter().zip(replies[1..].as_chunks().0) {

@@ -1,54 +1,67 @@
 //! The store on Redis: one server, Sentinel or Cluster.
 //!
-//! A request passes from the `router`, which picks a `node`, into that node's `queue`, where it merges
-//! with others. An `exchange` then sends the lot over a `connection`. A caller that has a queue to itself runs
-//! the exchange in its own task.
+//! `submit` asks the `router` for each request's `node` (a server), and adds the request to one of that
+//! node's `queue`s, where it merges with others into a `batch`. An `exchange` then sends the batch over a
+//! `connection` and hands out the replies.
 //!
 //! The client libraries' Cluster and Sentinel pools are not used. They cannot merge reads by shard or keep a
 //! breaker for each, the Cluster pool pings every primary at each checkout and sets no response timeout, and the
 //! Sentinel pool looks for the primary only when it makes a connection.
 
+mod batch;
+mod claims;
 mod clock;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod connection;
 mod deadline;
+#[cfg(any(feature = "cluster", feature = "sentinel"))]
 mod discovery;
 mod exchange;
+mod health;
 #[cfg(feature = "cli")]
 mod inspect;
 mod large;
 mod node;
+mod pool;
 mod preflight;
 mod queue;
 mod router;
 mod scan;
 mod script;
+#[cfg(feature = "sentinel")]
+mod sentinel;
 mod servers;
+mod submit;
 mod subscription;
+#[cfg(test)]
+mod tests;
+mod traffic;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot, watch};
 
+use self::connection::CONNECT_TIMEOUTS;
 use self::deadline::Deadlines;
-use self::exchange::Dispatcher;
 #[cfg(feature = "cli")]
 pub(crate) use self::inspect::{KeySummary, Primary};
-use self::large::LargeKeys;
-use self::node::{Common, Traffic};
-use self::queue::{SendBatch, Unsent};
+use self::node::Common;
 use self::router::Router;
 pub(crate) use self::servers::{Certificates, Servers};
-use super::{Listener, Op, PendingReplies, PendingReply, Source, Store, StoreError};
+use self::submit::Submitter;
+use super::{Listener, Op, PendingReplies, Source, Store, StoreError};
 use crate::address::Address;
+use crate::error::ConnectError;
 use crate::observe::StoreObserver;
 
 pub(crate) struct RedisStore {
     router: Arc<Router>,
-    large: Arc<LargeKeys>,
+    submitter: Arc<Submitter>,
     subscription: watch::Sender<subscription::State>,
     /// Dropping it ends the background thread and all that runs there.
     _stop: oneshot::Sender<()>,
@@ -56,12 +69,6 @@ pub(crate) struct RedisStore {
 
 fn no_primary() -> StoreError {
     StoreError::new("no sentinel has named the primary yet").unsent()
-}
-
-fn not_standalone(server: &str) -> StoreError {
-    StoreError::new(format_args!(
-        "{server} is a Redis Cluster node: use a redis+cluster:// URL and the `cluster` feature"
-    ))
 }
 
 /// Renewals and notices get a thread of their own, so that a body that blocks cannot delay them.
@@ -78,6 +85,7 @@ impl RedisStore {
         servers: Servers,
         namespace: &str,
         timeout: Duration,
+        pool_size: usize,
         observer: Arc<StoreObserver>,
     ) -> std::io::Result<Self> {
         let (background, stop) = start_background()?;
@@ -86,84 +94,38 @@ impl RedisStore {
             // Pub/sub ignores the database number, so the name has to tell databases apart.
             channel: format!("{namespace}:notices:{}", servers.database()),
             probe_key: format!("{namespace}:#probe"),
-            clustered: matches!(servers, Servers::Cluster { .. }),
+            clustered: servers.is_cluster(),
+            pool_size,
             observer,
             background,
             listener: OnceLock::new(),
             refresh_topology: Notify::new(),
         };
         let router = Router::start(servers, Arc::new(common));
-        Ok(Self { router, large: Arc::default(), subscription: watch::Sender::new(None), _stop: stop })
+        let submitter = Submitter::new(Arc::clone(&router));
+        Ok(Self { router, submitter, subscription: watch::Sender::new(None), _stop: stop })
     }
 
     /// Waits until the store is fit for use. Call [`Store::listen`] first.
-    pub(crate) async fn ready(&self) -> Result<(), StoreError> {
+    pub(crate) async fn ready(&self) -> Result<(), ConnectError> {
         self.router.refresh().await?;
         preflight::check(&self.router).await?;
         let mut subscription = self.subscription.subscribe();
-        let attempt =
-            async { Ok(subscription.wait_for(Option::is_some).await.ok().and_then(|state| state.clone())) };
-        let attempt =
-            connection::within(&self.router.common.deadlines, 2 * connection::CONNECT_TIMEOUTS, attempt)
-                .await;
-        attempt
-            .ok()
-            .flatten()
-            .unwrap_or_else(|| Err(StoreError::new("the subscription got no reply in time")))
-    }
-
-    /// Queues each request for its server. Neighbours with one destination go in under one lock.
-    #[inline]
-    fn submit<R>(
-        &self,
-        requests: impl Iterator<Item = R>,
-        source: Source,
-        describe: impl Fn(&R) -> (&Address, Traffic),
-        add: impl Fn(&mut Unsent, R) -> PendingReply,
-    ) -> PendingReplies {
-        let topology = self.router.topology.load();
-        let mut routed = requests.map(|request| {
-            let (address, traffic) = describe(&request);
-            (topology.node_for(address.bytes(), source), traffic, request)
-        });
-        let mut replies = PendingReplies::default();
-        let mut next = routed.next();
-        while let Some((node, traffic, request)) = next.take() {
-            let Some(node) = node else {
-                replies.each.push(PendingReply::failed(no_primary()));
-                next = routed.next();
-                continue;
-            };
-            let dispatcher = |connection| {
-                let (router, large) = (Arc::downgrade(&self.router), Arc::clone(&self.large));
-                let dispatcher =
-                    Arc::new(Dispatcher { router, node: Arc::downgrade(node), large, connection, traffic });
-                Box::new(move |batch| Arc::clone(&dispatcher).dispatch(batch).boxed()) as SendBatch
-            };
-            let direct_send = node.push(traffic, dispatcher, |queue| {
-                replies.each.push(add(queue, request));
-                for (other, other_traffic, request) in routed.by_ref() {
-                    if other_traffic != traffic || !other.is_some_and(|other| Arc::ptr_eq(other, node)) {
-                        next = Some((other, other_traffic, request));
-                        break;
-                    }
-                    replies.each.push(add(queue, request));
-                }
-            });
-            // Requests for several servers must travel at once, so their flushers take them.
-            replies.direct_send = direct_send.filter(|_| next.is_none());
+        let first_attempt = async { subscription.wait_for(Option::is_some).await.ok()?.clone() };
+        match self.router.common.deadlines.within(2 * CONNECT_TIMEOUTS, first_attempt).await.flatten() {
+            Some(result) => Ok(result?),
+            None => Err(StoreError::new("the subscription got no reply in time").into()),
         }
-        replies
     }
 }
 
 impl Store for RedisStore {
     fn read(&self, addresses: &mut dyn Iterator<Item = &Address>, source: Source) -> PendingReplies {
-        self.submit(addresses, source, |address| (address, self.large.for_read(address)), Unsent::read)
+        self.submitter.read(addresses, source)
     }
 
     fn run(&self, ops: Vec<Op>) -> PendingReplies {
-        self.submit(ops.into_iter(), Source::Primary, |op| (&op.address, self.large.for_op(op)), Unsent::run)
+        self.submitter.run(ops)
     }
 
     fn clear<'a>(&'a self, prefix: &'a Address) -> BoxFuture<'a, Result<(), StoreError>> {
@@ -194,5 +156,13 @@ impl Store for RedisStore {
             return vec!["the primary".to_owned()];
         }
         topology.primaries().filter(|node| !node.is_reachable()).map(|node| node.name.clone()).collect()
+    }
+
+    fn refusing_writes(&self) -> BTreeMap<String, String> {
+        let topology = self.router.topology.load();
+        topology
+            .primaries()
+            .filter_map(|node| Some((node.name.clone(), node.refusal()?.to_owned())))
+            .collect()
     }
 }

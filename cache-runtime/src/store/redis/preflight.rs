@@ -1,13 +1,56 @@
 //! Checks at start-up what would otherwise fail later, one call at a time.
 
-use redis::Value;
+use std::error::Error;
+use std::io;
+use std::sync::Arc;
+
+use redis::{ErrorKind, RedisError, Value};
 
 use super::connection::describe;
+use super::health::READ_ONLY;
 use super::router::Router;
+use crate::error::{ConnectError, ConnectErrorKind as Kind};
 use crate::store::{Source, StoreError};
 
+pub(super) fn cannot_use(kind: Kind, cause: impl std::fmt::Display) -> ConnectError {
+    ConnectError::new(kind, format_args!("cannot use Redis: {cause}"))
+}
+
+pub(super) fn not_standalone(server: &str) -> ConnectError {
+    let advice = "use a redis+cluster:// URL and the `cluster` feature";
+    cannot_use(Kind::UnsuitableServer, format_args!("{server} is a Redis Cluster node: {advice}"))
+}
+
+impl From<StoreError> for ConnectError {
+    fn from(error: StoreError) -> Self {
+        match &error.cause.source {
+            Some(source) => cannot_use(kind_of(source), &error).caused_by(source.clone()),
+            None => cannot_use(Kind::Unreachable, error),
+        }
+    }
+}
+
+fn kind_of(error: &RedisError) -> Kind {
+    match (error.kind(), error.code()) {
+        (ErrorKind::AuthenticationFailed, _) | (_, Some("NOAUTH" | "WRONGPASS")) => Kind::Authentication,
+        (_, Some("NOPERM")) => Kind::PermissionDenied,
+        (_, Some("LOADING" | "BUSY" | "MASTERDOWN" | "CLUSTERDOWN" | "TRYAGAIN")) => Kind::Unreachable,
+        _ if error.to_string().contains("max number of clients") => Kind::Unreachable,
+        (ErrorKind::Io, _) if is_tls_failure(error) => Kind::Tls,
+        (ErrorKind::Io, _) => Kind::Unreachable,
+        _ => Kind::UnsuitableServer,
+    }
+}
+
+/// rustls reports a failed handshake as invalid data, which a plain socket never does.
+fn is_tls_failure(error: &RedisError) -> bool {
+    let source = error.source().and_then(|source| source.downcast_ref::<Arc<dyn Error + Send + Sync>>());
+    let io_error = source.and_then(|source| source.downcast_ref::<io::Error>());
+    io_error.is_some_and(|error| error.kind() == io::ErrorKind::InvalidData)
+}
+
 /// Tries each command that the protocol uses, in a form that changes nothing.
-pub(super) async fn check(router: &Router) -> Result<(), StoreError> {
+pub(super) async fn check(router: &Router) -> Result<(), ConnectError> {
     let (key, channel) = (router.common.probe_key.as_str(), router.common.channel.as_str());
     let other_slot = format!("{key}2");
     let trials: &[&[&str]] = &[
@@ -42,7 +85,7 @@ pub(super) async fn check(router: &Router) -> Result<(), StoreError> {
         let cause = describe(&error);
         match error.code() {
             "MOVED" | "CROSSSLOT" if !router.common.clustered => {
-                return Err(super::not_standalone(&node.name));
+                return Err(not_standalone(&node.name));
             }
             // The text varies by version and may hold the user's name, which cannot have a space.
             "NOPERM" if cause.contains(" to run ") => {
@@ -51,17 +94,20 @@ pub(super) async fn check(router: &Router) -> Result<(), StoreError> {
             "NOPERM" if trial[0] == "PUBLISH" => denied.push(format!("&{channel}")),
             "NOPERM" => denied.push(format!("~{}*", key.trim_end_matches("#probe"))),
             "ERR" if cause.contains("unknown command") => {
-                return Err(StoreError::new(format_args!("{} has no {} command", node.name, trial[0])));
+                return Err(cannot_use(
+                    Kind::UnsuitableServer,
+                    format_args!("{} has no {} command", node.name, trial[0]),
+                ));
             }
+            READ_ONLY => return Err(cannot_use(Kind::ReadOnly, format_args!("{}: {cause}", node.name))),
             _ => {}
         }
     }
+    if denied.is_empty() {
+        return Ok(());
+    }
     denied.sort();
     denied.dedup();
-    match denied.join(" ") {
-        rules if rules.is_empty() => Ok(()),
-        rules => {
-            Err(StoreError::new(format_args!("{}: the user lacks the ACL permissions {rules}", node.name)))
-        }
-    }
+    let cause = format!("{}: the user lacks the ACL permissions {}", node.name, denied.join(" "));
+    Err(cannot_use(Kind::PermissionDenied, cause))
 }

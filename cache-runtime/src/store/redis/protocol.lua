@@ -21,6 +21,26 @@ local key, mode, token, span, key_life, data
 -- Its key's header. `value` is the start of the value section, or ''.
 local head, waited, failures, epoch, owner, deadline, value
 
+-- Redis checks `maxmemory` only at a script's first write, so the script asks before that, and once.
+local memory_error
+local function is_full()
+  if memory_error == nil then
+    local reply = redis.pcall('SETRANGE', key, '0', '')
+    memory_error = type(reply) == 'table' and string.find(reply.err, 'OOM ', 1, true) and reply or false
+  end
+  return memory_error
+end
+
+-- Before a write that takes more memory.
+local function need_memory()
+  if memory_error then error(memory_error.err, 0) end
+end
+
+-- Before a write that takes no more. Redis cannot tell, but lets it through after one that it can.
+local function need_no_memory()
+  if is_full() then call('PEXPIRE', key, math.max(call('PTTL', key), tonumber(key_life))) end
+end
+
 local function read()
   local magic
   head = redis.pcall('GETRANGE', key, '0', HEAD_END)
@@ -69,6 +89,7 @@ end
 
 -- Most claims are for a key that does not exist, which takes one command and not two.
 local function claim_vacant()
+  if memory_error then return false end
   local section = pack('<c3BBdc8c8d', MAGIC, 0, 0, micros, token, token, now + span)
   local reply = redis.pcall('SET', key, section, 'NX', 'PX', key_life)
   return reply and reply.ok and section
@@ -97,6 +118,7 @@ local function claim()
   if owner ~= NOBODY and owner ~= token then waited = 1 end
   if epoch == NO_EPOCH then open_epoch() end
   owner, deadline = token, now + span
+  need_memory()
   return write()
 end
 
@@ -116,6 +138,7 @@ local function lock()
     failures = 0
   end
   owner, deadline = token, now + span
+  need_memory()
   return write()
 end
 
@@ -123,6 +146,7 @@ local function renew()
   read()
   if owner ~= token then return 'r' end
   deadline = now + span
+  need_no_memory()
   write()
   return 'd'
 end
@@ -141,6 +165,7 @@ local function release()
     if mode == FAILED or mode == CANCELLED then failures = math.min(failures + 1, 255) end
     if not is_unfinished then waited = 0 end
     owner, deadline = NOBODY, span > 0 and now + span or 0
+    need_no_memory()
     write()
   end
   return announce(status)
@@ -157,6 +182,7 @@ local function store()
     call('DEL', key)
     return announce(status_of(value ~= ''))
   end
+  need_memory()
   call('SET', key, data, 'PX', key_life)
   return announce(status_of(value ~= '' or mode == PUT))
 end
@@ -164,6 +190,7 @@ end
 local function open()
   read()
   open_epoch()
+  need_memory()
   return write()
 end
 
@@ -185,6 +212,8 @@ for i = 1, #KEYS do
   local request, action = ARGV[2 * i]
   key, data, key_life = KEYS[i], ARGV[2 * i + 1], sub(request, 19)
   action, mode, token, span = unpack('<BBc8d', request)
+  -- A lone operation's first write is checked by Redis itself.
+  if #KEYS > 1 then is_full() end
   -- One operation that fails, for lack of memory say, must not take an eviction with it.
   local ok, reply = pcall(actions[action])
   if not ok then

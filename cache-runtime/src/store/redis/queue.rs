@@ -1,167 +1,121 @@
-//! Merges the requests that wait to be sent to one server. A lone request goes at once.
+//! Decides when batches are sent. A lone request goes at once, in its caller's task. Otherwise a task
+//! of the queue's own, the flusher, sends them and waits for their replies.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use futures_util::future::BoxFuture;
-use hashbrown::HashTable;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::script;
-use crate::address::Address;
-use crate::store::{Op, PendingReply, SharedReplies, StoreError};
+use super::batch::{OVERLOAD_PULSES, RequestBatch, Unsent};
+use super::deadline::{Deadlines, PULSES_PER_TIMEOUT};
+use super::exchange::Dispatcher;
 
-const MAX_IN_FLIGHT: usize = 8;
-/// This many are sent while others still run, so that the server works in the meantime.
+/// The flusher stops gathering at this many callers, so that the server works while more of them queue.
 const ENOUGH_CALLERS: usize = 64;
-/// Bounds how long one script call keeps the server to itself.
-const MAX_BATCH_BYTES: usize = 256 * 1024;
 
-pub(super) enum Requests {
-    Reads(Vec<Address>),
-    Ops(Vec<Op>),
+#[derive(Clone, Copy)]
+pub(super) struct QueueLimits {
+    /// Requests in a batch.
+    pub batch_len: usize,
+    /// Batches on their way at once.
+    pub window: usize,
+    /// How many more may follow at each pulse, so that a distant server is not taken for a busy one.
+    pub window_growth: usize,
+    /// How many timeouts a request may take, counting its time in the queue.
+    pub timeouts: u32,
 }
 
-impl Requests {
-    pub(super) fn len(&self) -> usize {
-        match self {
-            Self::Reads(reads) => reads.len(),
-            Self::Ops(ops) => ops.len(),
-        }
-    }
-}
-
-/// Requests that travel together. Dropping it fails them.
-pub(super) struct RequestBatch {
-    pub requests: Requests,
-    pub replies: Arc<SharedReplies>,
-    bytes: usize,
-}
-
-impl RequestBatch {
-    fn new(requests: Requests) -> Self {
-        Self { requests, replies: Arc::default(), bytes: 0 }
-    }
-
-    fn receivers(&self) -> usize {
-        Arc::strong_count(&self.replies) - 1
-    }
-}
-
-impl Drop for RequestBatch {
-    fn drop(&mut self) {
-        if !self.replies.is_answered() {
-            self.replies.answer(Err(StoreError::new("the connection is shutting down")));
-        }
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Unsent {
-    max_batch: usize,
-    reads: Option<RequestBatch>,
-    /// Positions in `reads`, so that each key is asked for once.
-    positions: HashTable<usize>,
-    ops: Option<RequestBatch>,
-    full: VecDeque<RequestBatch>,
-    /// How many callers have queued since the flusher last took batches.
-    callers: usize,
-    /// Whether it was more than one the time before.
-    crowded: bool,
-    flusher_is_busy: bool,
-    flusher_is_gathering: bool,
-    is_sending_directly: bool,
-    /// An direct_send that its caller dropped. It goes on, so that its timeout still finds a silent server.
-    abandoned: Option<RoundTrip>,
-    flusher: Option<Waker>,
-    closed: bool,
-}
-
-impl Unsent {
-    pub(super) fn read(&mut self, address: &Address) -> PendingReply {
-        let capacity = if self.crowded { self.max_batch } else { 1 };
-        let batch = self
-            .reads
-            .get_or_insert_with(|| RequestBatch::new(Requests::Reads(Vec::with_capacity(capacity))));
-        let Requests::Reads(reads) = &mut batch.requests else { unreachable!() };
-        let same = |&at: &usize| reads[at] == *address;
-        let position = self.positions.entry(address.fingerprint(), same, |&at| reads[at].fingerprint());
-        let position = *position.or_insert(reads.len()).get();
-        if position == reads.len() {
-            reads.push(address.clone());
-        }
-        let reply = batch.replies.pending(position);
-        if reads.len() == self.max_batch {
-            self.close_reads();
-        }
-        reply
-    }
-
-    pub(super) fn run(&mut self, op: Op) -> PendingReply {
-        let batch = self.ops.get_or_insert_with(|| RequestBatch::new(Requests::Ops(Vec::new())));
-        let Requests::Ops(ops) = &mut batch.requests else { unreachable!() };
-        let reply = batch.replies.pending(ops.len());
-        batch.bytes += script::data(&op).len();
-        ops.push(op);
-        if ops.len() == self.max_batch || batch.bytes >= MAX_BATCH_BYTES {
-            self.full.extend(self.ops.take());
-        }
-        reply
-    }
-
-    fn close_reads(&mut self) {
-        self.full.extend(self.reads.take());
-        self.positions.clear();
-    }
-
-    fn is_empty(&self) -> bool {
-        self.reads.is_none() && self.ops.is_none() && self.full.is_empty()
-    }
-
-    fn is_quiet(&self) -> bool {
-        self.is_empty() && !(self.crowded || self.flusher_is_busy || self.is_sending_directly || self.closed)
-    }
-
-    /// Skips what nobody waits for any more, which bounds the queue when the server is slow.
-    fn pop(&mut self) -> Option<RequestBatch> {
-        while !self.is_empty() {
-            if self.full.is_empty() {
-                self.close_reads();
-                self.full.extend(self.ops.take());
-            }
-            if let Some(batch) = self.full.pop_front().filter(|batch| batch.receivers() > 0) {
-                return Some(batch);
-            }
-        }
-        None
+impl QueueLimits {
+    fn pulses(self) -> u32 {
+        self.timeouts * PULSES_PER_TIMEOUT
     }
 }
 
 type RoundTrip = BoxFuture<'static, ()>;
-pub(super) type SendBatch = Box<dyn Fn(RequestBatch) -> RoundTrip + Send + Sync>;
 
-struct Shared {
-    queue: Mutex<Unsent>,
-    send: SendBatch,
+#[derive(Default)]
+struct State {
+    unsent: Unsent,
+    /// How many callers have queued since the flusher last took batches.
+    callers: usize,
+    flusher: Option<Waker>,
+    flusher_is_busy: bool,
+    flusher_is_gathering: bool,
+    is_sending_directly: bool,
+    /// A direct send that its caller dropped. The flusher finishes it, so that a silent server is still
+    /// found out if all callers give up before the timeout.
+    abandoned: Option<RoundTrip>,
+    is_closed: bool,
 }
 
-fn wake_flusher(mut queue: MutexGuard<'_, Unsent>) {
-    let flusher = queue.flusher.take();
-    drop(queue);
-    flusher.into_iter().for_each(Waker::wake);
+impl State {
+    fn is_idle(&self) -> bool {
+        let is_in_use = self.unsent.expects_many || self.flusher_is_busy || self.is_sending_directly;
+        self.unsent.is_empty() && !is_in_use && !self.is_closed
+    }
+
+    fn fail_unsent(&mut self) {
+        while self.unsent.pop().is_some() {}
+    }
+}
+
+fn wake_flusher(mut state: MutexGuard<'_, State>) {
+    let flusher = state.flusher.take();
+    drop(state);
+    if let Some(flusher) = flusher {
+        flusher.wake();
+    }
+}
+
+struct Shared {
+    state: Mutex<State>,
+    dispatcher: Arc<Dispatcher>,
+    limits: QueueLimits,
+    deadlines: Deadlines,
+}
+
+impl Shared {
+    fn send(&self, batch: RequestBatch) -> RoundTrip {
+        let dispatcher = Arc::clone(&self.dispatcher);
+        if batch.pulses_waited < OVERLOAD_PULSES {
+            return Box::pin(dispatcher.dispatch(batch));
+        }
+        // Its callers get what is left of their time. The server still gets a whole timeout to answer.
+        let (replies, deadlines) = (Arc::clone(&batch.replies), self.deadlines.clone());
+        let pulses_left = self.limits.pulses() + 1 - batch.pulses_waited;
+        Box::pin(async move {
+            let mut round_trip = Box::pin(Arc::clone(&dispatcher).dispatch(batch));
+            tokio::select! {
+                biased;
+                () = &mut round_trip => {}
+                () = deadlines.after_pulses(pulses_left) => {
+                    replies.answer(Err(dispatcher.on_overload()));
+                    round_trip.await;
+                }
+            }
+        })
+    }
 }
 
 /// Dropping it ends the flusher, once the queue is empty.
 pub(super) struct SendQueue(Arc<Shared>);
 
 impl SendQueue {
-    /// Starts the task that sends batches, on the current executor.
-    pub(super) fn start(max_batch: usize, send: SendBatch) -> Self {
-        let shared = Arc::new(Shared { queue: Mutex::new(Unsent { max_batch, ..Unsent::default() }), send });
-        tokio::spawn(Flusher(Arc::clone(&shared)).run());
+    /// Starts the flusher on the current executor.
+    pub(super) fn start(dispatcher: Dispatcher, deadlines: Deadlines) -> Self {
+        let limits = dispatcher.transport.queue_limits();
+        let state = Mutex::new(State { unsent: Unsent::new(limits.batch_len), ..State::default() });
+        let shared = Arc::new(Shared { state, dispatcher: Arc::new(dispatcher), limits, deadlines });
+        let flusher = Flusher {
+            shared: Arc::clone(&shared),
+            in_flight: Vec::new(),
+            window: limits.window,
+            pulse: None,
+        };
+        tokio::spawn(flusher.run());
         Self(shared)
     }
 
@@ -169,130 +123,164 @@ impl SendQueue {
     /// cost it two more task switches, and with them a wake-up of another thread.
     #[inline]
     pub(super) fn push(&self, add: impl FnOnce(&mut Unsent)) -> Option<RoundTrip> {
-        let mut queue = self.0.queue.lock();
-        let was_quiet = queue.is_quiet();
-        add(&mut queue);
-        if was_quiet && queue.full.is_empty() {
-            let batch = queue.pop()?;
-            queue.is_sending_directly = true;
-            drop(queue);
-            return Some(Box::pin(DirectSend {
-                trip: Some((self.0.send)(batch)),
-                queue: Arc::clone(&self.0),
-            }));
+        let mut state = self.0.state.lock();
+        let was_idle = state.is_idle();
+        add(&mut state.unsent);
+        if was_idle && !state.unsent.has_closed_batch() {
+            let batch = state.unsent.pop()?;
+            state.is_sending_directly = true;
+            drop(state);
+            let round_trip = Some(self.0.send(batch));
+            return Some(Box::pin(DirectSend { round_trip, shared: Arc::clone(&self.0) }));
         }
-        queue.callers += 1;
-        while queue.closed && queue.pop().is_some() {}
-        if !queue.flusher_is_gathering || queue.callers >= ENOUGH_CALLERS {
-            wake_flusher(queue);
+        state.callers += 1;
+        if state.is_closed {
+            state.fail_unsent();
+        }
+        if !state.flusher_is_gathering || state.callers >= ENOUGH_CALLERS {
+            wake_flusher(state);
         }
         None
-    }
-
-    /// Whether its executor is gone.
-    pub(super) fn is_closed(&self) -> bool {
-        self.0.queue.lock().closed
     }
 }
 
 impl Drop for SendQueue {
     fn drop(&mut self) {
-        let mut queue = self.0.queue.lock();
-        queue.closed = true;
-        wake_flusher(queue);
+        let mut state = self.0.state.lock();
+        state.is_closed = true;
+        wake_flusher(state);
     }
 }
 
+/// A round trip in its caller's task.
 struct DirectSend {
-    trip: Option<RoundTrip>,
-    queue: Arc<Shared>,
+    round_trip: Option<RoundTrip>,
+    shared: Arc<Shared>,
 }
 
 impl Future for DirectSend {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        if let Some(trip) = &mut self.trip {
-            ready!(trip.as_mut().poll(cx));
+        if let Some(round_trip) = &mut self.round_trip {
+            ready!(round_trip.as_mut().poll(cx));
         }
-        self.trip = None;
+        self.round_trip = None;
         Poll::Ready(())
     }
 }
 
 impl Drop for DirectSend {
     fn drop(&mut self) {
-        let mut queue = self.queue.queue.lock();
-        if self.trip.is_some() && !queue.closed {
-            queue.abandoned = self.trip.take();
-            wake_flusher(queue);
+        let mut state = self.shared.state.lock();
+        if self.round_trip.is_some() && !state.is_closed {
+            state.abandoned = self.round_trip.take();
+            wake_flusher(state);
         } else {
-            queue.is_sending_directly = false;
+            state.is_sending_directly = false;
         }
     }
 }
 
-struct Flusher(Arc<Shared>);
+struct Flusher {
+    shared: Arc<Shared>,
+    in_flight: Vec<RoundTrip>,
+    /// How many round trips may be in flight now.
+    window: usize,
+    /// The next pulse, while batches wait for room in the window.
+    pulse: Option<BoxFuture<'static, ()>>,
+}
 
 impl Flusher {
-    async fn run(self) {
-        let mut in_flight = Vec::new();
-        while poll_fn(|cx| self.poll_work(&mut in_flight, cx)).await {
-            self.gather().await;
-            let mut queue = self.0.queue.lock();
-            queue.flusher_is_gathering = false;
-            if let Some(abandoned) = queue.abandoned.take() {
-                queue.is_sending_directly = false;
-                in_flight.push(abandoned);
-            }
-            (queue.crowded, queue.callers, queue.flusher_is_busy) = (queue.callers > 1, 0, true);
-            while in_flight.len() < MAX_IN_FLIGHT
-                && let Some(batch) = queue.pop()
-            {
-                in_flight.push((self.0.send)(batch));
-            }
+    async fn run(mut self) {
+        while poll_fn(|cx| self.poll_work(cx)).await {
+            Self::gather(&self.shared).await;
+            self.flush();
         }
     }
 
-    /// Lets runnable callers queue. The executor runs a woken task next, so each would otherwise travel alone.
-    async fn gather(&self) {
+    /// Drives the round trips until there is a batch to send and room for it. False once the queue is done.
+    fn poll_work(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        let before = self.in_flight.len();
+        // Not `FuturesUnordered`, which yields, and so puts this task behind every caller that it has woken.
+        self.in_flight.retain_mut(|round_trip| round_trip.as_mut().poll(cx).is_pending());
+        let finished = before - self.in_flight.len();
+        self.window = self.window.saturating_sub(finished).max(self.shared.limits.window);
+        loop {
+            if self.pulse.as_mut().is_some_and(|pulse| pulse.as_mut().poll(cx).is_ready()) {
+                self.on_pulse();
+            }
+            let mut state = self.shared.state.lock();
+            state.flusher_is_busy = !self.in_flight.is_empty();
+            if state.unsent.is_empty() && state.abandoned.is_none() {
+                self.pulse = None;
+                if state.is_closed && self.in_flight.is_empty() {
+                    return Poll::Ready(false);
+                }
+                state.flusher = Some(cx.waker().clone());
+                return Poll::Pending;
+            }
+            if self.in_flight.len() < self.window {
+                return Poll::Ready(true);
+            }
+            if self.pulse.is_some() {
+                return Poll::Pending;
+            }
+            let deadlines = self.shared.deadlines.clone();
+            self.pulse = Some(Box::pin(async move { deadlines.after_pulses(1).await }));
+        }
+    }
+
+    fn on_pulse(&mut self) {
+        let Shared { state, dispatcher, limits, .. } = &*self.shared;
+        self.pulse = None;
+        self.window = limits.window.max(self.in_flight.len() + limits.window_growth);
+        let expired = state.lock().unsent.age(limits.pulses());
+        for batch in expired {
+            batch.replies.answer(Err(dispatcher.on_overload().unsent()));
+        }
+    }
+
+    /// Lets the other runnable callers queue. The executor runs a woken task next, so each request would
+    /// otherwise be sent alone.
+    async fn gather(shared: &Shared) {
         let flusher = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         {
-            let mut queue = self.0.queue.lock();
-            if queue.callers >= ENOUGH_CALLERS {
+            let mut state = shared.state.lock();
+            if state.callers >= ENOUGH_CALLERS {
                 return;
             }
-            (queue.flusher, queue.flusher_is_gathering) = (Some(flusher), true);
+            state.flusher = Some(flusher);
+            state.flusher_is_gathering = true;
         }
         tokio::task::yield_now().await;
     }
 
-    /// Drives the round trips until there is room and work for another. False once the queue is done.
-    fn poll_work(&self, in_flight: &mut Vec<RoundTrip>, cx: &mut Context<'_>) -> Poll<bool> {
-        // Not `FuturesUnordered`, which yields, and so puts this task behind every caller that it has woken.
-        in_flight.retain_mut(|trip| trip.as_mut().poll(cx).is_pending());
-        let mut queue = self.0.queue.lock();
-        queue.flusher_is_busy = !in_flight.is_empty();
-        match (queue.is_empty() && queue.abandoned.is_none(), in_flight.len()) {
-            (true, 0) if queue.closed => return Poll::Ready(false),
-            (true, _) => queue.flusher = Some(cx.waker().clone()),
-            (false, MAX_IN_FLIGHT..) => {}
-            (false, _) => {
-                return Poll::Ready(true);
-            }
+    fn flush(&mut self) {
+        let mut state = self.shared.state.lock();
+        state.flusher_is_gathering = false;
+        state.flusher_is_busy = true;
+        state.unsent.expects_many = std::mem::take(&mut state.callers) > 1;
+        if let Some(abandoned) = state.abandoned.take() {
+            state.is_sending_directly = false;
+            self.in_flight.push(abandoned);
         }
-        Poll::Pending
+        while self.in_flight.len() < self.window
+            && let Some(batch) = state.unsent.pop()
+        {
+            self.in_flight.push(self.shared.send(batch));
+        }
     }
 }
 
 impl Drop for Flusher {
     fn drop(&mut self) {
-        let mut queue = self.0.queue.lock();
-        queue.closed = true;
-        while queue.pop().is_some() {}
+        let mut state = self.shared.state.lock();
+        state.is_closed = true;
+        state.fail_unsent();
         // It may own the node, whose drop takes this lock.
-        let abandoned = queue.abandoned.take();
-        drop(queue);
+        let abandoned = state.abandoned.take();
+        drop(state);
         drop(abandoned);
     }
 }

@@ -36,7 +36,7 @@ impl<'a> Scan<'a> {
 }
 
 async fn ask_one(node: &Arc<Node>, command: Pipeline) -> Result<Value, StoreError> {
-    let reply = node.query(command).await?.swap_remove(0);
+    let reply = node.query_pooled(command).await?.swap_remove(0);
     reply.extract_error().map_err(|error| StoreError::new(format_args!("{}: {error}", node.name)))
 }
 

@@ -15,18 +15,18 @@ static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
 
 /// How a call names the script.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Naming {
+pub(super) enum ScriptBy {
     Hash,
     /// For a server that does not have the script. Running it this way also loads it.
     Source,
 }
 
-pub(super) fn call(ops: &[Op], channel: &str, naming: Naming) -> Cmd {
+pub(super) fn call(ops: &[Op], channel: &str, script_by: ScriptBy) -> Cmd {
     let bytes = ops.iter().map(|op| op.address.bytes().len() + 32 + data(op).len()).sum::<usize>();
     let mut command = Cmd::with_capacity(4 + 3 * ops.len(), 128 + bytes);
-    match naming {
-        Naming::Hash => command.arg("EVALSHA").arg(SCRIPT.get_hash()),
-        Naming::Source => command.arg("EVAL").arg(SOURCE),
+    match script_by {
+        ScriptBy::Hash => command.arg("EVALSHA").arg(SCRIPT.get_hash()),
+        ScriptBy::Source => command.arg("EVAL").arg(SOURCE),
     };
     command.arg(ops.len());
     for op in ops {

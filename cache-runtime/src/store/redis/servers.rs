@@ -7,13 +7,11 @@
 //! redis[s]+sentinel://[user:password@]host:port[,host:port…]/service[/db][?sentinel_username=U&sentinel_password=P]
 //! ```
 
-use percent_encoding::percent_decode_str;
 use redis::io::tcp::{TcpSettings, socket2::TcpKeepalive};
-use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo};
+use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion};
 
+use super::router::ShardAddresses;
 use crate::error::ConnectError;
-
-const SENTINEL_PORT: u16 = 26379;
 
 /// Certificates in PEM, for `rediss://` URLs.
 #[derive(Clone, Default)]
@@ -25,40 +23,45 @@ pub(crate) struct Certificates {
 
 #[derive(Clone)]
 pub(crate) enum Servers {
-    Standalone { primary: ConnectionInfo, replicas: Vec<ConnectionInfo> },
-    Cluster { seeds: Vec<ConnectionInfo> },
-    Sentinel { sentinels: Vec<ConnectionInfo>, service: String, login: RedisConnectionInfo },
+    Standalone {
+        primary: ConnectionInfo,
+        replicas: Vec<ConnectionInfo>,
+    },
+    #[cfg(feature = "cluster")]
+    Cluster {
+        seeds: Vec<ConnectionInfo>,
+    },
+    #[cfg(feature = "sentinel")]
+    Sentinel {
+        sentinels: Vec<ConnectionInfo>,
+        service: String,
+        login: redis::RedisConnectionInfo,
+    },
 }
 
-fn bad_url(cause: impl std::fmt::Display) -> ConnectError {
-    ConnectError::new(format_args!("bad Redis URL: {cause}"))
+pub(super) fn bad_url(cause: impl std::fmt::Display) -> ConnectError {
+    ConnectError::invalid(format_args!("bad Redis URL: {cause}"))
 }
 
-fn needs(feature: &str, enabled: bool) -> Result<(), ConnectError> {
-    let missing =
-        || ConnectError::new(format_args!("this URL needs the `{feature}` feature of cache-runtime"));
-    enabled.then_some(()).ok_or_else(missing)
+fn missing_feature(feature: &str) -> ConnectError {
+    ConnectError::invalid(format_args!("this URL needs the `{feature}` feature of cache-runtime"))
 }
 
 impl Servers {
     pub(crate) fn parse(url: &str, replicas: &[String], tls: &Certificates) -> Result<Self, ConnectError> {
         let (scheme, rest) = url.trim().split_once("://").unwrap_or_default();
         let scheme = scheme.to_ascii_lowercase();
-        match scheme.split_once('+') {
-            Some((_, "cluster" | "sentinel")) if !replicas.is_empty() => {
+        let (scheme, topology) = scheme.split_once('+').unwrap_or_default();
+        match (topology, scheme, rest) {
+            ("cluster" | "sentinel", ..) if !replicas.is_empty() => {
                 Err(bad_url("Cluster and Sentinel find their replicas themselves: remove the replica URLs"))
             }
-            Some((scheme, "cluster")) => {
-                needs("cluster", cfg!(feature = "cluster"))?;
-                let (login, hosts, path) = split(rest);
-                let seeds = hosts.map(|host| server(&format!("{scheme}://{login}{host}{path}"), tls));
-                Ok(Self::Cluster { seeds: seeds.collect::<Result<_, _>>()? })
-            }
-            Some((scheme, "sentinel")) => {
-                needs("sentinel", cfg!(feature = "sentinel"))?;
-                Self::sentinel(scheme, rest, tls)
-            }
-            _ => Self::standalone(server(url, tls)?, replicas, tls),
+            #[cfg(feature = "cluster")]
+            ("cluster", scheme, rest) => super::cluster::parse_url(scheme, rest, tls),
+            #[cfg(feature = "sentinel")]
+            ("sentinel", scheme, rest) => super::sentinel::parse_url(scheme, rest, tls),
+            _ if matches!(topology, "cluster" | "sentinel") => Err(missing_feature(topology)),
+            _ => Self::standalone(parse_server(url, tls)?, replicas, tls),
         }
     }
 
@@ -69,7 +72,7 @@ impl Servers {
     ) -> Result<Self, ConnectError> {
         match (config.url, config.connection) {
             (Some(_), Some(_)) => {
-                Err(ConnectError::new("the deadpool config has both `url` and `connection`"))
+                Err(ConnectError::invalid("the deadpool config has both `url` and `connection`"))
             }
             (Some(url), None) => Self::parse(&url, replicas, tls),
             (None, connection) => {
@@ -84,67 +87,47 @@ impl Servers {
         replicas: &[String],
         tls: &Certificates,
     ) -> Result<Self, ConnectError> {
-        let replicas = replicas.iter().map(|url| server(url, tls)).collect::<Result<_, _>>()?;
+        let replicas = replicas.iter().map(|url| parse_server(url, tls)).collect::<Result<_, _>>()?;
         Ok(Self::Standalone { primary, replicas })
     }
 
-    fn sentinel(scheme: &str, rest: &str, tls: &Certificates) -> Result<Self, ConnectError> {
-        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let (login, hosts, path) = split(rest);
-        let path = path.trim_matches('/');
-        let (service, db) = path.split_once('/').unwrap_or((path, ""));
-        if service.is_empty() {
-            return Err(bad_url(
-                "name the service after the hosts, as in redis+sentinel://host:26379/mymaster",
-            ));
-        }
-        let mut sentinel_login = RedisConnectionInfo::default().set_skip_set_lib_name();
-        for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
-            sentinel_login = match &*name {
-                "sentinel_username" => sentinel_login.set_username(value),
-                "sentinel_password" => sentinel_login.set_password(value),
-                _ => return Err(bad_url("the only parameters are sentinel_username and sentinel_password")),
-            };
-        }
-        let with_port = |host: &str| match host.rsplit_once(':').is_some_and(|(_, port)| !port.ends_with(']'))
-        {
-            true => host.to_owned(),
-            false => format!("{host}:{SENTINEL_PORT}"),
+    /// What is known without asking. A cluster node redirects the requests that are not for it.
+    pub(super) fn first_guess(&self) -> Vec<ShardAddresses> {
+        let (primary, replicas) = match self {
+            Self::Standalone { primary, replicas } => (primary.clone(), replicas.clone()),
+            #[cfg(feature = "cluster")]
+            Self::Cluster { seeds } => (seeds[0].clone(), Vec::new()),
+            #[cfg(feature = "sentinel")]
+            Self::Sentinel { .. } => return Vec::new(),
         };
-        let servers = hosts.map(|host| server(&format!("{scheme}://{login}{}/{db}", with_port(host)), tls));
-        let servers = servers.collect::<Result<Vec<_>, _>>()?;
-        Ok(Self::Sentinel {
-            login: servers[0].redis_settings().clone(),
-            sentinels: servers
-                .into_iter()
-                .map(|info| info.set_redis_settings(sentinel_login.clone()))
-                .collect(),
-            service: percent_decode_str(service).decode_utf8_lossy().into_owned(),
-        })
+        vec![ShardAddresses { primary, replicas, slots: Vec::new() }]
+    }
+
+    pub(super) fn is_cluster(&self) -> bool {
+        match self {
+            #[cfg(feature = "cluster")]
+            Self::Cluster { .. } => true,
+            _ => false,
+        }
     }
 
     pub(super) fn database(&self) -> i64 {
         match self {
             Self::Standalone { primary, .. } => primary.redis_settings().db(),
+            #[cfg(feature = "cluster")]
             Self::Cluster { seeds } => seeds[0].redis_settings().db(),
+            #[cfg(feature = "sentinel")]
             Self::Sentinel { login, .. } => login.db(),
         }
     }
 }
 
-/// Splits `user:password@a,b/path` into `user:password@`, at least one host, and `/path`.
-fn split(rest: &str) -> (&str, impl Iterator<Item = &str>, &str) {
-    let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
-    let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-    (login, hosts.split(',').map(str::trim), path)
-}
-
-fn server(url: &str, tls: &Certificates) -> Result<ConnectionInfo, ConnectError> {
+pub(super) fn parse_server(url: &str, tls: &Certificates) -> Result<ConnectionInfo, ConnectError> {
     const FORMS: &str = "expected redis://, rediss://, redis+unix://, redis+cluster:// or redis+sentinel://, \
                          with any `/`, `?`, `#` or `@` in the password percent-encoded";
     let url = redis::parse_redis_url(url.trim()).ok_or_else(|| bad_url(FORMS))?;
-    if matches!(url.scheme(), "rediss" | "valkeys") {
-        needs("tls", cfg!(feature = "tls"))?;
+    if matches!(url.scheme(), "rediss" | "valkeys") && !cfg!(feature = "tls") {
+        return Err(missing_feature("tls"));
     }
     prepare(url.into_connection_info().map_err(bad_url)?, tls)
 }
@@ -164,8 +147,8 @@ fn prepare(info: ConnectionInfo, tls: &Certificates) -> Result<ConnectionInfo, C
 }
 
 #[cfg(not(feature = "tls"))]
-fn with_tls(info: ConnectionInfo, _: &Certificates) -> Result<ConnectionInfo, ConnectError> {
-    needs("tls", false).map(|()| info)
+fn with_tls(_: ConnectionInfo, _: &Certificates) -> Result<ConnectionInfo, ConnectError> {
+    Err(missing_feature("tls"))
 }
 
 #[cfg(feature = "tls")]
@@ -178,33 +161,8 @@ fn with_tls(info: ConnectionInfo, tls: &Certificates) -> Result<ConnectionInfo, 
         .clone()
         .map(|(client_cert, client_key)| redis::ClientTlsConfig { client_cert, client_key });
     let certificates = redis::TlsCertificates { client_tls, root_cert: tls.roots.clone() };
-    let client = redis::Client::build_with_tls(info, certificates)
-        .map_err(|error| ConnectError::new(format_args!("bad TLS certificate or key: {error}")))?;
+    let client = redis::Client::build_with_tls(info, certificates).map_err(|error| {
+        ConnectError::invalid(format_args!("bad TLS certificate or key: {error}")).caused_by(error)
+    })?;
     Ok(client.get_connection_info().clone())
-}
-
-/// The same login and TLS settings, for a server that a sentinel or a cluster node has named.
-pub(super) fn moved_to(info: &ConnectionInfo, new_host: &str, new_port: u16) -> ConnectionInfo {
-    let mut addr = info.addr().clone();
-    if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = &mut addr {
-        // A cluster node that does not know its own address names none.
-        if !matches!(new_host, "" | "?") {
-            new_host.clone_into(host);
-        }
-        *port = new_port;
-    }
-    info.clone().set_addr(addr)
-}
-
-#[cfg(not(any(feature = "cluster", feature = "sentinel", feature = "tls")))]
-#[test]
-fn a_url_that_needs_a_missing_feature_names_it() {
-    for (url, feature) in [
-        ("redis+cluster://127.0.0.1:1", "`cluster` feature"),
-        ("redis+sentinel://127.0.0.1:1/main", "`sentinel` feature"),
-        ("rediss://127.0.0.1:1/", "`tls` feature"),
-    ] {
-        let error = Servers::parse(url, &[], &Certificates::default()).err().unwrap().to_string();
-        assert!(error.contains(feature), "{url}: {error}");
-    }
 }

@@ -1,5 +1,6 @@
-//! Hears the notices of all processes, on a connection of its own.
+//! Receives the notices of all processes, on a connection of its own.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +10,9 @@ use redis::{Msg, Value};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::connection::{CONNECT_TIMEOUTS, SendError, within};
-use super::node::{Common, Node, retry_pauses};
+use super::connection::{CONNECT_TIMEOUTS, SendError};
+use super::health::retry_pauses;
+use super::node::{Common, Node};
 use super::router::Router;
 use crate::address::Address;
 use crate::store::{Notice, Status, StoreError};
@@ -25,16 +27,17 @@ pub(super) async fn keep_subscribed(router: Arc<Router>, state: watch::Sender<St
     let common = &router.common;
     let mut pauses = retry_pauses();
     loop {
-        // On Cluster every node hears every notice, so any primary will do.
+        // On Cluster every node receives every notice, so any primary will do.
         let topology = router.topology.load_full();
         let reachable: Vec<_> = topology.primaries().filter(|node| node.is_reachable()).cloned().collect();
         drop(topology);
         if let Some(node) = fastrand::choice(reachable) {
-            let error = match within(&common.deadlines, CONNECT_TIMEOUTS, subscribe(&node, common)).await {
+            let attempt = common.deadlines.within(CONNECT_TIMEOUTS, subscribe(&node, common)).await;
+            let error = match attempt.unwrap_or_else(|| Err(SendError::timeout())) {
                 Ok((sink, stream)) => {
                     pauses = retry_pauses();
                     common.notify(Notice::Subscribed);
-                    common.notify(heard(common, Instant::now()));
+                    common.notify(trusted_until(common, Instant::now()));
                     state.send_replace(Some(Ok(())));
                     let error = listen(&router, &node, sink, stream).await.err();
                     common.notify(Notice::HeardUntil(Instant::now()));
@@ -46,7 +49,10 @@ pub(super) async fn keep_subscribed(router: Arc<Router>, state: watch::Sender<St
             if let Some(error) = error {
                 let cause = format!("the subscription to the channel `{}` failed: {error}", common.channel);
                 common.observer.error(&node.name, &cause);
-                state.send_replace(Some(Err(StoreError::new(format_args!("{}: {cause}", node.name)))));
+                state.send_replace(Some(Err(StoreError::with_source(
+                    format_args!("{}: {cause}", node.name),
+                    error.source,
+                ))));
             }
         }
         tokio::time::sleep(pauses.next().unwrap_or(HEARTBEAT)).await;
@@ -59,8 +65,8 @@ async fn subscribe(node: &Node, common: &Common) -> Result<(PubSubSink, PubSubSt
     Ok(connection.split())
 }
 
-/// A reply to a ping sent at `pinged` vouches for the connection until the next one is overdue.
-fn heard(common: &Common, pinged: Instant) -> Notice<'static> {
+/// After the reply to a ping, the connection is trusted until the next reply is overdue.
+fn trusted_until(common: &Common, pinged: Instant) -> Notice<'static> {
     Notice::HeardUntil(pinged + 2 * HEARTBEAT + common.deadlines.timeout)
 }
 
@@ -76,28 +82,32 @@ async fn listen(
         let mut beat = std::pin::pin!(async {
             tokio::time::sleep(HEARTBEAT).await;
             let pinged = Instant::now();
-            within(&common.deadlines, 1, async { Ok(sink.ping::<Value>().await?) }).await.map(|_| pinged)
+            match common.deadlines.within(1, sink.ping::<Value>()).await.ok_or_else(SendError::timeout)? {
+                // A server that cannot save refuses pings, and still delivers notices.
+                Err(error) if error.code() != Some("MISCONF") => Err(SendError::from(error)),
+                _ => Ok(pinged),
+            }
         });
         let pinged = loop {
             tokio::select! {
                 message = stream.next() => match message {
-                    Some(message) => pass_on(common, &message),
-                    None => return Err(SendError::Failed("the server closed the connection".into())),
+                    Some(message) => forward(common, &message),
+                    None => return Err(SendError::io(io::ErrorKind::UnexpectedEof, "the server closed the connection")),
                 },
                 pinged = &mut beat => break pinged?,
             }
         };
-        // The reply vouches only for notices that have been acted on.
+        // Notices that arrived before the reply must be applied before local copies are trusted for longer.
         while let Some(Some(message)) = tokio::task::unconstrained(stream.next()).now_or_never() {
-            pass_on(common, &message);
+            forward(common, &message);
         }
-        common.notify(heard(common, pinged));
+        common.notify(trusted_until(common, pinged));
     }
     Ok(())
 }
 
 /// A notice is a status byte and an address. Anything else is ignored.
-fn pass_on(common: &Common, message: &Msg) {
+fn forward(common: &Common, message: &Msg) {
     let Some((status, address)) = message.get_payload_bytes().split_at_checked(1) else { return };
     match Status::read(status) {
         Status::Woke => common.notify(Notice::Unlocked(&Address::new(address))),
