@@ -1,9 +1,8 @@
 //! Tells whether another value of an argument's type has the same key.
 //!
 //! The candidates are what the argument's serialized form reads back as. Only one that renders alike counts, so a
-//! type whose `Deserialize` is stricter than its `Serialize`, or unrelated to it, loses nothing.
-
-use std::fmt;
+//! type whose `Deserialize` is stricter than its `Serialize`, or unrelated to it, loses nothing. Without a candidate,
+//! a field that only `Debug` shows gives the fault away.
 
 use serde::de::IntoDeserializer;
 use serde::de::value::Error as ValueError;
@@ -11,7 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::buffer::{Buffer, Text};
 use super::render::render;
-use crate::value::{Comparison, Survey, skipped_field};
+use crate::value::{Comparison, Survey, Wanted};
+
+const TYPICAL_PAYLOAD: usize = 128;
 
 /// `T`'s `Deserialize`, for the two kinds of input that it is given.
 #[doc(hidden)]
@@ -64,38 +65,44 @@ pub(super) fn find<T: Serialize>(
     decoder: Option<&Decoder<T>>,
     comparison: Comparison<T>,
 ) -> Option<Collision> {
-    let mut payload = Vec::new();
-    let Some((decoder, copy)) =
-        decoder.and_then(|decoder| Some((decoder, copy(value, decoder, &mut payload)?)))
-    else {
-        let debug = comparison.debug?;
-        let field = skipped_field(value, &fmt::from_fn(|formatter| debug(value, formatter)))?;
-        return Some(Collision { field: Some(field) });
+    let skipped = |wanted| {
+        comparison.debug?;
+        let field = comparison.skipped_field(value, Survey::of(value, usize::MAX).ok()?.shape, wanted)?;
+        Some(Collision { field: Some(field) })
     };
-    if collide(value, &copy, comparison) {
+    let Some(decoder) = decoder else { return skipped(Wanted::Any) };
+    let mut payload = Vec::with_capacity(TYPICAL_PAYLOAD);
+    let Some(copy) = copy(value, decoder, &mut payload) else { return skipped(Wanted::Any) };
+    if differ(value, &copy, comparison) {
+        if text(value) != text(&copy) {
+            return skipped(Wanted::Any);
+        }
         return Some(Collision { field: comparison.differing_field(value, &copy) });
     }
     // A lone string is not quoted, so the `Text("1")` of an untagged enum renders as its `Number(1)` does.
-    let (lone_string, _) = rmp::decode::read_str_from_slice(&payload).ok()?;
-    let other = (decoder.primitive)(lone_string)?;
-    collide(value, &other, comparison).then_some(Collision { field: None })
+    if let Ok((lone_string, _)) = rmp::decode::read_str_from_slice(&payload)
+        && let Some(other) = (decoder.primitive)(lone_string)
+        && differ(value, &other, comparison)
+        && text(value) == text(&other)
+    {
+        return Some(Collision { field: None });
+    }
+    if comparison.eq.is_none() { skipped(Wanted::Masked) } else { None }
 }
 
 fn copy<T: Serialize>(value: &T, decoder: &Decoder<T>, payload: &mut Vec<u8>) -> Option<T> {
-    payload.reserve(128);
     value
         .serialize(&mut rmp_serde::Serializer::new(&mut *payload).with_struct_map().with_human_readable())
         .ok()?;
     (decoder.payload)(payload)
 }
 
-fn collide<T: Serialize>(value: &T, other: &T, comparison: Comparison<T>) -> bool {
+fn differ<T: Serialize>(value: &T, other: &T, comparison: Comparison<T>) -> bool {
     // If `==` and `Serialize` both ignore a field, the type's author means it to be no part of the key.
-    let differ = match comparison.equal(value, other) {
+    match comparison.equal(value, other) {
         Some(is_equal) => !is_equal,
         None => Survey::digest(value).ok() != Survey::digest(other).ok() || comparison.differ(value, other),
-    };
-    differ && text(value) == text(other)
+    }
 }
 
 fn text<T: Serialize>(value: &T) -> Option<Text> {

@@ -2,8 +2,11 @@
 
 use std::fmt;
 
+use serde::Serialize;
+
 use super::debug::{self, DebugFn};
 use super::fields::Fields;
+use super::skipped::{Wanted, skipped_field};
 
 /// How many pieces of `Debug` output are compared: a field takes about five.
 const PIECES: usize = 1 << 17;
@@ -40,6 +43,15 @@ impl<T> Comparison<T> {
         let Some(debug) = self.debug else { return false };
         let digest = |value| debug::digest(&fmt::from_fn(|formatter| debug(value, formatter)), pieces);
         digest(original).is_some_and(|original| digest(copy) != Some(original))
+    }
+
+    /// A field that `Debug` shows and `Serialize` leaves out.
+    pub fn skipped_field(&self, value: &T, shape: u64, wanted: Wanted) -> Option<String>
+    where
+        T: Serialize,
+    {
+        let debug = self.debug?;
+        skipped_field(value, shape, &fmt::from_fn(|formatter| debug(value, formatter)), wanted)
     }
 
     /// The first field in which `Debug` shows a difference.

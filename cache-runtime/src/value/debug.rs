@@ -125,14 +125,17 @@ impl Position {
         piece.clone_into(&mut self.previous);
     }
 
-    /// The fields that lead here, from the outermost.
-    pub fn fields(&self) -> impl Iterator<Item = &str> {
-        self.groups.iter().flatten().map(|open| &*open.field).filter(|field| !field.is_empty())
+    /// The names of each struct and field that lead here, from the outermost.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.groups
+            .iter()
+            .flatten()
+            .map(|open| (&*open.name, &*open.field))
+            .filter(|(_, field)| !field.is_empty())
     }
 
-    /// The names of the struct and of the field whose value starts with the next piece.
-    pub fn starting_field(&self) -> Option<(&str, &str)> {
-        let open = self.groups.last()?.as_ref()?;
-        (self.previous == ": " && !self.is_quoted).then_some((&open.name, &open.field))
+    /// Whether a field's value starts with the next piece.
+    pub fn is_at_value(&self) -> bool {
+        matches!(self.groups.last(), Some(Some(_))) && self.previous == ": " && !self.is_quoted
     }
 }

@@ -10,6 +10,7 @@ use super::codec::{self, Codec, MessagePack};
 use super::compare::Comparison;
 use super::fields::Fields;
 use super::outer::{Outer, Rewrapped, Unwrapped};
+use super::skipped::Wanted;
 use super::survey::{MAX_DEPTH, Survey};
 use super::verified::Pairing;
 use super::walk::Halt;
@@ -171,15 +172,19 @@ impl<T: Serialize + DeserializeOwned> Original<'_, T> {
             return Err(Failure::Altered(copy));
         }
         if !self.rules.is_lossy {
-            if self.rules.comparison.differ(self.value, &copy) {
+            let comparison = self.rules.comparison;
+            if comparison.differ(self.value, &copy) {
                 return Err(Failure::Altered(copy));
+            }
+            if let Some(field) = comparison.skipped_field(self.value, self.survey.shape, Wanted::Masked) {
+                return Err(Failure::Masked(Some(field)));
             }
             self.survey.masks.iter().try_for_each(|mask| Self::check_mask::<C>(payload, mask))?;
         }
         Ok(self.survey.shape)
     }
 
-    /// Finds a secret that has no `PartialEq` and hides from `Debug` too.
+    /// Finds a secret whose `Serialize` masks it, even if it has no `PartialEq` and hides from `Debug` too.
     fn check_mask<C: Codec>(payload: &[u8], mask: &str) -> Result<(), Failure<T>> {
         if let Some(payload) = mask::overwrite(payload, mask)
             && let Ok(Rewrapped::<T>(copy)) = C::decode(&payload)

@@ -34,8 +34,9 @@ impl Fields {
     pub fn of_debug(value: &dyn Debug) -> Self {
         let (mut fields, mut position) = (Self::default(), Position::default());
         debug::read(value, MAX_PARTS, |piece| {
-            if position.starting_field().is_some() {
-                fields.current = position.fields().collect::<Vec<_>>().join(".").into();
+            if position.is_at_value() {
+                fields.current =
+                    position.fields().map(|(_, field)| field).collect::<Vec<_>>().join(".").into();
             }
             fields.push(debug::hash(piece));
             position.advance(piece);

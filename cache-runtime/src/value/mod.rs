@@ -36,7 +36,7 @@ pub(crate) use decode::DecodeError;
 use encode::Rules;
 pub(crate) use encode::{EncodeError, Encoded};
 pub(crate) use mask::is_mask;
-pub(crate) use skipped::skipped_field;
+pub(crate) use skipped::Wanted;
 pub(crate) use survey::Survey;
 
 use crate::types::copy_for_any;

@@ -6,55 +6,86 @@ use std::fmt::Debug;
 use serde::Serialize;
 
 use super::debug::{self, Position};
-use super::survey::Survey;
+use super::mask::is_mask;
 use super::verified::Pairing;
 use super::walk::{Group, Member, Observer, Scalar, Variant, Walked, walk};
 
 const MAX_PIECES: usize = 1 << 12;
 
-/// The names of the fields of each struct, by the struct's name.
-#[derive(Default)]
-struct Structs(BTreeMap<String, BTreeSet<String>>);
+/// Which skipped fields to look for.
+#[derive(Clone, Copy, PartialEq, Hash)]
+pub(crate) enum Wanted {
+    Any,
+    /// Those that `Debug` masks, so that no comparison can tell whether they were lost.
+    Masked,
+}
 
 /// `debug` is the `Debug` of `value`. One value that has no such field answers for all of its type and shape.
-pub(crate) fn skipped_field<T: Serialize>(value: &T, debug: &dyn Debug) -> Option<String> {
-    let pairing = Pairing::of::<T>(Survey::of(value, usize::MAX).ok()?.shape);
+pub(super) fn skipped_field<T: Serialize>(
+    value: &T,
+    shape: u64,
+    debug: &dyn Debug,
+    wanted: Wanted,
+) -> Option<String> {
+    let pairing = Pairing::of::<T>((shape, wanted));
     if pairing.is_verified() {
         return None;
     }
-    let mut serialized = Structs::default();
-    walk(&mut serialized, value).ok()?;
-    for (name, shown) in Structs::of_debug(debug).0 {
-        // Only the numbers are compared, since serde may rename fields.
-        if let Some(written) = serialized.0.get(&name)
-            && written.len() < shown.len()
+    let mut written = Structs::default();
+    walk(&mut written, value).ok()?;
+    let (shown, masked) = Structs::of_debug(debug);
+    let candidates = if wanted == Wanted::Any { &shown } else { &masked };
+    for (name, fields) in &candidates.fields {
+        // Numbers decide, since serde may rename fields.
+        if let Some(written) = written.fields.get(name)
+            && written.len() < shown.fields[name].len()
+            && let Some(field) =
+                fields.iter().find(|field| !written.iter().any(|other| is_alike(field, other)))
         {
-            let simplified = |field: &str| field.replace(['_', '-'], "").to_lowercase();
-            let is_written = |field: &str| written.iter().any(|other| simplified(other) == simplified(field));
-            return shown.into_iter().find(|field| !is_written(field));
+            return Some(field.clone());
         }
     }
     pairing.remember();
     None
 }
 
+/// Whether `rename_all` could have made one name of the other.
+fn is_alike(first: &str, second: &str) -> bool {
+    let simplified = |name: &str| name.replace(['_', '-'], "").to_lowercase();
+    simplified(first) == simplified(second)
+}
+
+#[derive(Default)]
+struct Structs {
+    /// By the name of their struct.
+    fields: BTreeMap<String, BTreeSet<String>>,
+}
+
 impl Structs {
-    fn of_debug(value: &dyn Debug) -> Self {
-        let (mut structs, mut position) = (Self::default(), Position::default());
+    /// All fields that hold data, and those of them that show a mask.
+    fn of_debug(value: &dyn Debug) -> (Self, Self) {
+        let (mut shown, mut masked, mut position) = (Self::default(), Self::default(), Position::default());
         debug::read(value, MAX_PIECES, |piece| {
             let holds_data = piece != "()" && !piece.starts_with("PhantomData");
-            if let Some((name, field)) = position.starting_field()
+            if let Some((name, field)) = position.fields().last()
+                && position.is_at_value()
                 && holds_data
             {
-                structs.add(name, field);
+                shown.add(name, field);
+            }
+            if is_mask(piece) || piece.contains("REDACTED") {
+                for (name, field) in position.fields() {
+                    shown.add(name, field);
+                    masked.add(name, field);
+                }
             }
             position.advance(piece);
         });
-        structs
+        (shown, masked)
     }
 
     fn add(&mut self, name: &str, field: &str) {
-        self.0.entry(name.to_owned()).or_default().insert(field.to_owned());
+        self.fields.entry(name.to_owned()).or_default().insert(field.to_owned());
     }
 }
 
@@ -74,7 +105,7 @@ impl Observer for Structs {
 
     fn open(&mut self, group: Group) -> Walked<&'static str> {
         let (Group::Struct(name) | Group::Variant(Variant { name, .. })) = group else { return Ok("") };
-        self.0.entry(name.to_owned()).or_default();
+        self.fields.entry(name.to_owned()).or_default();
         Ok(name)
     }
 

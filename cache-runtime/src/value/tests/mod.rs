@@ -3,6 +3,7 @@ macro_rules! values {
     ($($item:item)*) => { $(#[derive(Debug, PartialEq, Serialize, Deserialize)] $item)* };
 }
 
+mod comparisons;
 #[cfg(feature = "lz4")]
 mod compression;
 mod limits;
