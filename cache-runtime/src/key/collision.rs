@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::buffer::{Buffer, Text};
 use super::render::render;
-use crate::value::{Comparison, Survey, Wanted};
+use crate::value::{Comparison, Summary, Wanted};
 
 const TYPICAL_PAYLOAD: usize = 128;
 
@@ -67,7 +67,7 @@ pub(super) fn find<T: Serialize>(
 ) -> Option<Collision> {
     let skipped = |wanted| {
         comparison.debug?;
-        let field = comparison.skipped_field(value, Survey::of(value, usize::MAX).ok()?.shape, wanted)?;
+        let field = comparison.skipped_field(value, Summary::of(value, usize::MAX).ok()?.shape, wanted)?;
         Some(Collision { field: Some(field) })
     };
     let Some(decoder) = decoder else { return skipped(Wanted::Any) };
@@ -101,7 +101,7 @@ fn differ<T: Serialize>(value: &T, other: &T, comparison: Comparison<T>) -> bool
     // If `==` and `Serialize` both ignore a field, the type's author means it to be no part of the key.
     match comparison.equal(value, other) {
         Some(is_equal) => !is_equal,
-        None => Survey::digest(value).ok() != Survey::digest(other).ok() || comparison.differ(value, other),
+        None => Summary::digest(value).ok() != Summary::digest(other).ok() || comparison.differ(value, other),
     }
 }
 

@@ -17,7 +17,7 @@ use super::buffer::{Buffer, Text};
 use super::syntax::{BYTES, IS, MAP, NEXT, NONE, RECORD, SEQUENCE, SOME, TEXT, UNIT};
 use super::type_names::{is_string, is_unordered_map};
 use crate::value::is_mask;
-use crate::value::walk::{Group, Member, Observer, Scalar, Variant, Walked, walk};
+use crate::value::walk::{Group, Inspector, Member, Scalar, Variant, Walked, walk};
 
 /// The name of the first type that wrote a mask in place of its data.
 pub(super) type Masked = Option<&'static str>;
@@ -55,9 +55,22 @@ struct Entries {
     current: Buffer,
     /// The keys, if their order is part of the map's value.
     ordered_keys: Option<Vec<Text>>,
+    has_field: bool,
 }
 
 impl Entries {
+    fn end_key(&mut self, is_field: bool) {
+        // After its tag, an internally tagged enum passes on the entries of a map whose type it does not show.
+        if self.has_field && !is_field {
+            self.ordered_keys = None;
+        }
+        self.has_field |= is_field;
+        if let Some(keys) = &mut self.ordered_keys {
+            keys.push(self.current.whole_or_hashed());
+        }
+        self.current.push(IS);
+    }
+
     /// Keys that ascend may be those of a B-tree under another name, as in `serde_json`. Sorting them loses
     /// nothing, since no other order of the same keys is sorted.
     fn must_keep_order(&self) -> bool {
@@ -99,7 +112,7 @@ impl Renderer<'_> {
     }
 }
 
-impl Observer for Renderer<'_> {
+impl Inspector for Renderer<'_> {
     const HUMAN_READABLE: bool = true;
     type Output = ();
     type Frame = Frame;
@@ -175,21 +188,11 @@ impl Observer for Renderer<'_> {
     }
 
     fn member<T: Serialize + ?Sized>(&mut self, frame: &mut Frame, member: Member, value: &T) -> Walked {
-        if let Some(Entries { finished, current, ordered_keys }) = &mut frame.entries {
-            render_member(current, self.masked, value)?;
+        if let Some(entries) = &mut frame.entries {
+            render_member(&mut entries.current, self.masked, value)?;
             match member {
-                Member::Key => {
-                    if let Some(keys) = ordered_keys {
-                        keys.push(current.whole_or_hashed());
-                    }
-                    current.push(IS);
-                }
-                // A struct or a tagged enum, which may be passing on the entries of a hash map.
-                Member::FieldKey => {
-                    *ordered_keys = None;
-                    current.push(IS);
-                }
-                _ => finished.push(mem::take(current).whole_or_hashed()),
+                Member::Key | Member::FieldKey => entries.end_key(matches!(member, Member::FieldKey)),
+                _ => entries.finished.push(mem::take(&mut entries.current).whole_or_hashed()),
             }
             return Ok(());
         }

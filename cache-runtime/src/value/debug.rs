@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 
 use foldhash::quality::FixedState;
 
-use super::survey::MAX_DEPTH;
+use super::summary::MAX_DEPTH;
 
 pub(crate) type DebugFn<T> = fn(&T, &mut Formatter<'_>) -> fmt::Result;
 

@@ -6,8 +6,8 @@ use serde::de::DeserializeOwned;
 use super::Encoding;
 use super::codec::{self, Codec};
 use super::outer::{Rewrapped, Unwrapped};
-use super::survey::Survey;
-use super::verified::Pairing;
+use super::summary::Summary;
+use super::verified::Fingerprint;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DecodeError {
@@ -46,15 +46,15 @@ fn decode<T, C: Codec>(encoding: Encoding, payload: &[u8]) -> Result<T, DecodeEr
 where
     T: Serialize + DeserializeOwned,
 {
-    let pairing = Pairing::of::<T>(encoding);
+    let fingerprint = Fingerprint::of::<T>(encoding);
     let decoded = C::decode(payload).map(|Rewrapped(value)| value);
-    if pairing.is_verified() {
+    if fingerprint.is_verified() {
         return decoded.map_err(|_| DecodeError::Damaged);
     }
     let has_shape = |value: &T| {
-        Survey::of(&Unwrapped::new(value), usize::MAX).is_ok_and(|survey| survey.shape == encoding.shape)
+        Summary::of(&Unwrapped::new(value), usize::MAX).is_ok_and(|summary| summary.shape == encoding.shape)
     };
     let value = decoded.ok().filter(has_shape).ok_or(DecodeError::Mismatch)?;
-    pairing.remember();
+    fingerprint.remember();
     Ok(value)
 }

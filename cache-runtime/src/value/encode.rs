@@ -11,8 +11,8 @@ use super::compare::Comparison;
 use super::fields::Fields;
 use super::outer::{Outer, Rewrapped, Unwrapped};
 use super::skipped::Wanted;
-use super::survey::{MAX_DEPTH, Survey};
-use super::verified::Pairing;
+use super::summary::{MAX_DEPTH, Summary};
+use super::verified::Fingerprint;
 use super::walk::Halt;
 use super::{Encoding, mask};
 
@@ -56,9 +56,9 @@ pub(super) struct Rules<T> {
     pub is_lossy: bool,
 }
 
-type Outcome = Result<Encoded, EncodeError>;
+type EncodeResult = Result<Encoded, EncodeError>;
 
-pub(super) fn automatic<T>(value: &T, rules: &Rules<T>, max_bytes: usize, out: &mut Vec<u8>) -> Outcome
+pub(super) fn automatic<T>(value: &T, rules: &Rules<T>, max_bytes: usize, out: &mut Vec<u8>) -> EncodeResult
 where
     T: Serialize + DeserializeOwned,
 {
@@ -66,7 +66,7 @@ where
         // Without field names, the field after a skipped one would be read in its place. For the same reason,
         // not even a lossy value may read back from bincode with other data.
         #[cfg(feature = "bincode")]
-        if !original.survey.skips_fields
+        if !original.summary.skips_fields
             && let outcome @ (Ok(_) | Err(Failure::TooLarge)) = original.append::<codec::Bincode>(out, false)
         {
             return outcome;
@@ -88,7 +88,12 @@ where
     })
 }
 
-pub(super) fn pinned<T, C: Codec>(value: &T, rules: &Rules<T>, max_bytes: usize, out: &mut Vec<u8>) -> Outcome
+pub(super) fn pinned<T, C: Codec>(
+    value: &T,
+    rules: &Rules<T>,
+    max_bytes: usize,
+    out: &mut Vec<u8>,
+) -> EncodeResult
 where
     T: Serialize + DeserializeOwned,
 {
@@ -100,19 +105,19 @@ fn encode<T: Serialize + DeserializeOwned>(
     rules: &Rules<T>,
     max_bytes: usize,
     append: impl FnOnce(&Original<'_, T>) -> Result<Encoding, Failure<T>>,
-) -> Outcome {
+) -> EncodeResult {
     let (unwrapped, type_name) = (Unwrapped::new(value), type_name::<T>());
     match unwrapped.outer {
         Outer::None => return Ok(Encoded::None),
         Outer::Err => return Ok(Encoded::Err),
         Outer::Some | Outer::Other => {}
     }
-    let survey = Survey::of(&unwrapped, max_bytes).map_err(|halt| match halt {
+    let summary = Summary::of(&unwrapped, max_bytes).map_err(|halt| match halt {
         Halt::TooLarge => EncodeError::TooLarge { max_bytes },
         Halt::TooDeep => EncodeError::TooDeep { type_name },
         Halt::Failed(_) | Halt::Done => EncodeError::Unserializable { type_name, cause: halt.to_string() },
     })?;
-    let original = Original { value, unwrapped, survey, rules, max_bytes };
+    let original = Original { value, unwrapped, summary, rules, max_bytes };
     append(&original).map(Encoded::Value).map_err(|failure| original.explain(failure))
 }
 
@@ -130,7 +135,7 @@ enum Failure<T> {
 struct Original<'a, T> {
     value: &'a T,
     unwrapped: Unwrapped<'a, T>,
-    survey: Survey,
+    summary: Summary,
     rules: &'a Rules<T>,
     max_bytes: usize,
 }
@@ -142,7 +147,7 @@ impl<T: Serialize + DeserializeOwned> Original<'_, T> {
         let shape = self.write::<C>(out).and_then(|()| self.read_back::<C>(&out[start..], may_change));
         let shape = shape.inspect_err(|_| out.truncate(start))?;
         let encoding = Encoding { codec: codec::id::<C>(), shape };
-        Pairing::of::<T>(encoding).remember();
+        Fingerprint::of::<T>(encoding).remember();
         #[cfg(feature = "lz4")]
         let encoding = super::compression::compress(encoding, out, start);
         Ok(encoding)
@@ -150,7 +155,7 @@ impl<T: Serialize + DeserializeOwned> Original<'_, T> {
 
     fn write<C: Codec>(&self, out: &mut Vec<u8>) -> Result<(), Failure<T>> {
         // Room for wide numbers and length prefixes, so that most payloads need one allocation.
-        out.reserve(self.survey.data_bytes + self.survey.data_bytes / 4 + 32);
+        out.reserve(self.summary.data_bytes + self.summary.data_bytes / 4 + 32);
         let mut capped = Capped { out, room: Some(self.max_bytes) };
         let written = C::encode(&self.unwrapped, &mut capped);
         if capped.room.is_none() {
@@ -164,10 +169,10 @@ impl<T: Serialize + DeserializeOwned> Original<'_, T> {
         let Rewrapped::<T>(copy) = C::decode(payload).map_err(|_| Failure::Unreadable(C::NAME))?;
         let unwrapped = Unwrapped::new(&copy);
         let serializes_alike = unwrapped.outer == self.unwrapped.outer
-            && Survey::digest(&unwrapped).is_ok_and(|digest| digest == self.survey.digest);
+            && Summary::digest(&unwrapped).is_ok_and(|digest| digest == self.summary.digest);
         if !serializes_alike {
-            if may_change && let Ok(survey) = Survey::of(&unwrapped, usize::MAX) {
-                return Ok(survey.shape);
+            if may_change && let Ok(summary) = Summary::of(&unwrapped, usize::MAX) {
+                return Ok(summary.shape);
             }
             return Err(Failure::Altered(copy));
         }
@@ -176,20 +181,20 @@ impl<T: Serialize + DeserializeOwned> Original<'_, T> {
             if comparison.differ(self.value, &copy) {
                 return Err(Failure::Altered(copy));
             }
-            if let Some(field) = comparison.skipped_field(self.value, self.survey.shape, Wanted::Masked) {
+            if let Some(field) = comparison.skipped_field(self.value, self.summary.shape, Wanted::Masked) {
                 return Err(Failure::Masked(Some(field)));
             }
-            self.survey.masks.iter().try_for_each(|mask| Self::check_mask::<C>(payload, mask))?;
+            self.summary.masks.iter().try_for_each(|mask| Self::check_mask::<C>(payload, mask))?;
         }
-        Ok(self.survey.shape)
+        Ok(self.summary.shape)
     }
 
     /// Finds a secret whose `Serialize` masks it, even if it has no `PartialEq` and hides from `Debug` too.
     fn check_mask<C: Codec>(payload: &[u8], mask: &str) -> Result<(), Failure<T>> {
         if let Some(payload) = mask::overwrite(payload, mask)
             && let Ok(Rewrapped::<T>(copy)) = C::decode(&payload)
-            && Survey::of(&copy, usize::MAX)
-                .is_ok_and(|survey| survey.masks.iter().any(|found| found == mask))
+            && Summary::of(&copy, usize::MAX)
+                .is_ok_and(|summary| summary.masks.iter().any(|found| found == mask))
         {
             return Err(Failure::Masked(Fields::of_serialize(&copy).holding(mask)));
         }

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use serde::Serialize;
 
 use super::debug::{self, Position};
-use super::survey::scalar_digest;
-use super::walk::{Group, Halt, Member, Observer, Scalar, Walked, walk};
+use super::summary::scalar_digest;
+use super::walk::{Group, Halt, Inspector, Member, Scalar, Walked, walk};
 
 /// A difference further in goes unnamed.
 const MAX_PARTS: usize = 1 << 14;
@@ -82,7 +82,7 @@ fn named(path: &str) -> Option<String> {
     (!path.is_empty()).then(|| path.to_owned())
 }
 
-impl Observer for Fields {
+impl Inspector for Fields {
     type Output = ();
     type Frame = ();
 

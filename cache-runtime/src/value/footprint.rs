@@ -4,7 +4,7 @@ use std::any::type_name;
 
 use serde::Serialize;
 
-use super::walk::{Group, Member, Observer, Scalar, Walked, walk};
+use super::walk::{Group, Inspector, Member, Scalar, Walked, walk};
 
 /// An allocator's header and rounding, or an `Arc`'s counts.
 const ALLOCATION_OVERHEAD: usize = 24;
@@ -61,7 +61,7 @@ impl Heap {
     }
 }
 
-impl Observer for Heap {
+impl Inspector for Heap {
     type Output = usize;
     type Frame = Frame;
 

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use serde::Deserializer;
 use serde::de::{DeserializeSeed, EnumAccess, Error, MapAccess, SeqAccess, VariantAccess, Visitor};
 
-use super::survey::MAX_DEPTH;
+use super::summary::MAX_DEPTH;
 
 /// Tuples and structs count as sequences, and their members may take no bytes.
 const ALWAYS_PLAUSIBLE_LENGTH: usize = 1024;
@@ -21,7 +21,7 @@ impl<T> Guard<PhantomData<T>> {
     /// A seed that deserializes a `T` from `payload`.
     #[inline]
     pub fn for_payload(payload: &[u8]) -> Self {
-        // Newtypes count as levels here but not in a survey, hence the slack.
+        // Newtypes count as levels here but not in a summary, hence the slack.
         let levels = 2 * MAX_DEPTH as u32;
         let length = payload.len().max(ALWAYS_PLAUSIBLE_LENGTH).try_into().unwrap_or(u32::MAX);
         Limits { levels, length }.guard(PhantomData)

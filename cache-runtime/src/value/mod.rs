@@ -13,7 +13,7 @@ mod guard;
 mod mask;
 mod outer;
 mod skipped;
-mod survey;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod verified;
@@ -37,7 +37,7 @@ use encode::Rules;
 pub(crate) use encode::{EncodeError, Encoded};
 pub(crate) use mask::is_mask;
 pub(crate) use skipped::Wanted;
-pub(crate) use survey::Survey;
+pub(crate) use summary::Summary;
 
 use crate::types::copy_for_any;
 

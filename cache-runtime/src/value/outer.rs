@@ -5,7 +5,7 @@ use serde::de::{self, DeserializeOwned, IntoDeserializer, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, forward_to_deserialize_any, ser};
 
 use super::guard::deserializer_methods;
-use super::walk::{Group, Halt, Member, Observer, Scalar, Variant, Walked, walk};
+use super::walk::{Group, Halt, Inspector, Member, Scalar, Variant, Walked, walk};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Outer {
@@ -48,7 +48,7 @@ impl<R> Peek<'_, R> {
     }
 }
 
-impl<R: OnSome> Observer for Peek<'_, R> {
+impl<R: OnSome> Inspector for Peek<'_, R> {
     type Output = ();
     type Frame = ();
 

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::debug::{self, Position};
 use super::mask::is_mask;
-use super::verified::Pairing;
-use super::walk::{Group, Member, Observer, Scalar, Variant, Walked, walk};
+use super::verified::Fingerprint;
+use super::walk::{Group, Inspector, Member, Scalar, Variant, Walked, walk};
 
 const MAX_PIECES: usize = 1 << 12;
 
@@ -27,8 +27,8 @@ pub(super) fn skipped_field<T: Serialize>(
     debug: &dyn Debug,
     wanted: Wanted,
 ) -> Option<String> {
-    let pairing = Pairing::of::<T>((shape, wanted));
-    if pairing.is_verified() {
+    let fingerprint = Fingerprint::of::<T>((shape, wanted));
+    if fingerprint.is_verified() {
         return None;
     }
     let mut written = Structs::default();
@@ -45,7 +45,7 @@ pub(super) fn skipped_field<T: Serialize>(
             return Some(field.clone());
         }
     }
-    pairing.remember();
+    fingerprint.remember();
     None
 }
 
@@ -89,7 +89,7 @@ impl Structs {
     }
 }
 
-impl Observer for Structs {
+impl Inspector for Structs {
     const HUMAN_READABLE: bool = true;
     type Output = ();
     /// The name of the struct or variant.

@@ -19,9 +19,9 @@ static REPLACED: AtomicUsize = AtomicUsize::new(0);
 
 /// The fingerprint of a type and an encoding, or a type and the shape of a key's argument.
 #[derive(Clone, Copy)]
-pub(super) struct Pairing(u64);
+pub(super) struct Fingerprint(u64);
 
-impl Pairing {
+impl Fingerprint {
     #[inline]
     pub fn of<T>(form: impl Hash) -> Self {
         Self(FixedState::default().hash_one((typeid::of::<T>(), form)).max(EMPTY + 1))

@@ -5,18 +5,18 @@ use std::fmt::Display;
 
 use serde::ser::{self, Serialize, Serializer};
 
-/// Shows `value` to `observer`.
+/// Shows `value` to `inspector`.
 #[inline]
-pub(crate) fn walk<O: Observer, T: Serialize + ?Sized>(observer: &mut O, value: &T) -> Walked<O::Output> {
-    value.serialize(Walker { observer, type_name: type_name::<T>() })
+pub(crate) fn walk<O: Inspector, T: Serialize + ?Sized>(inspector: &mut O, value: &T) -> Walked<O::Output> {
+    value.serialize(Walker { inspector, type_name: type_name::<T>() })
 }
 
 pub(crate) type Walked<T = ()> = Result<T, Halt>;
 
 /// Is shown one level of a value, and calls [`walk`] on the parts that it wants to see.
-pub(crate) trait Observer: Sized {
+pub(crate) trait Inspector: Sized {
     const HUMAN_READABLE: bool = false;
-    /// What the observer makes of a value.
+    /// What the inspector makes of a value.
     type Output;
     /// What it keeps while a group is open.
     type Frame;
@@ -103,7 +103,7 @@ pub(crate) enum Halt {
     TooDeep,
     #[error("it is too large")]
     TooLarge,
-    #[error("the observer has seen enough")]
+    #[error("the inspector has seen enough")]
     Done,
 }
 
@@ -126,14 +126,14 @@ fn is_unordered<Collection>() -> bool {
 }
 
 struct Walker<'a, O> {
-    observer: &'a mut O,
+    inspector: &'a mut O,
     type_name: Name,
 }
 
-impl<'a, O: Observer> Walker<'a, O> {
+impl<'a, O: Inspector> Walker<'a, O> {
     #[inline]
     fn open(self, group: Group) -> Walked<Open<'a, O>> {
-        Ok(Open { frame: self.observer.open(group)?, observer: self.observer })
+        Ok(Open { frame: self.inspector.open(group)?, inspector: self.inspector })
     }
 }
 
@@ -141,7 +141,7 @@ macro_rules! scalars {
     ($($method:ident($($argument:ident: $type:ty),*) => $scalar:expr;)*) => {$(
         #[inline]
         fn $method(self, $($argument: $type),*) -> Walked<O::Output> {
-            self.observer.scalar($scalar)
+            self.inspector.scalar($scalar)
         }
     )*};
 }
@@ -157,7 +157,7 @@ macro_rules! groups {
 
 type Name = &'static str;
 
-impl<'a, O: Observer> Serializer for Walker<'a, O> {
+impl<'a, O: Inspector> Serializer for Walker<'a, O> {
     type Ok = O::Output;
     type Error = Halt;
     type SerializeSeq = Open<'a, O>;
@@ -201,7 +201,7 @@ impl<'a, O: Observer> Serializer for Walker<'a, O> {
 
     #[inline]
     fn serialize_str(self, text: &str) -> Walked<O::Output> {
-        self.observer.string(text, self.type_name)
+        self.inspector.string(text, self.type_name)
     }
 
     #[inline]
@@ -212,12 +212,12 @@ impl<'a, O: Observer> Serializer for Walker<'a, O> {
 
     #[inline]
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Walked<O::Output> {
-        self.observer.some(value)
+        self.inspector.some(value)
     }
 
     #[inline]
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: Name, value: &T) -> Walked<O::Output> {
-        self.observer.newtype(name, value)
+        self.inspector.newtype(name, value)
     }
 
     fn serialize_newtype_variant<T>(self, of: Name, index: u32, name: Name, value: &T) -> Walked<O::Output>
@@ -253,27 +253,27 @@ impl<'a, O: Observer> Serializer for Walker<'a, O> {
     }
 }
 
-struct Open<'a, O: Observer> {
-    observer: &'a mut O,
+struct Open<'a, O: Inspector> {
+    inspector: &'a mut O,
     frame: O::Frame,
 }
 
-impl<O: Observer> Open<'_, O> {
+impl<O: Inspector> Open<'_, O> {
     #[inline]
     fn member<T: Serialize + ?Sized>(&mut self, member: Member, value: &T) -> Walked {
-        self.observer.member(&mut self.frame, member, value)
+        self.inspector.member(&mut self.frame, member, value)
     }
 
     #[inline]
     fn close(self) -> Walked<O::Output> {
-        self.observer.close(self.frame)
+        self.inspector.close(self.frame)
     }
 }
 
 /// Implements one of serde's seven traits for a group's members.
 macro_rules! members {
     ($trait:ident { $($method:ident($($name:ident)?) => $member:expr),* } $($other:item)*) => {
-        impl<O: Observer> ser::$trait for Open<'_, O> {
+        impl<O: Inspector> ser::$trait for Open<'_, O> {
             type Ok = O::Output;
             type Error = Halt;
 
@@ -297,7 +297,7 @@ macro_rules! members {
             $trait { serialize_field(name) => Member::Field(name) }
 
             fn skip_field(&mut self, name: Name) -> Walked {
-                self.observer.skipped(&mut self.frame, name);
+                self.inspector.skipped(&mut self.frame, name);
                 Ok(())
             }
         }

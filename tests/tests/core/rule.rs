@@ -114,7 +114,7 @@ fn describe(shape: &Shape) -> String {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct OnlyDebug(Shape);
 
-/// Runs a function and its plain twin on each case by every path, and counts the outcomes of each path.
+/// Runs a function and its plain twin on each case by every path, and checks that each path was really taken.
 async fn compare<Case>(
     cases: &[Case],
     plain: impl Fn(&Case) -> String,

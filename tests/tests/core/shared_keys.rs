@@ -9,6 +9,7 @@ use cache_runtime::{
 };
 use cache_tests::{Error, Fleet};
 use indexmap::IndexMap;
+use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 
 /// Calls a function of `$type` twice with each argument. Each must get its own answer, with this second outcome.
@@ -55,6 +56,16 @@ fn query(tenant: u32) -> Query {
 async fn the_order_of_an_ordered_map_is_part_of_the_key() {
     let sort = |fields: [&'static str; 2]| IndexMap::from(fields.map(|field| (field, true)));
     assert_second_calls!(IndexMap<&str, bool>, "{by}", by: sort(["price", "rating"]) => Hit, sort(["rating", "price"]) => Hit);
+
+    struct Pairs([&'static str; 2]);
+    impl Serialize for Pairs {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            let mut map = serializer.serialize_map(Some(2))?;
+            self.0.iter().try_for_each(|field| map.serialize_entry(*field, &true))?;
+            map.end()
+        }
+    }
+    assert_second_calls!(Pairs, "{by}", by: Pairs(["a", "b"]) => Hit, Pairs(["b", "a"]) => Hit);
 }
 
 #[test]

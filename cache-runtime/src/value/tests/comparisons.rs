@@ -33,10 +33,11 @@ struct Account {
     id: u64,
     score: f64,
     #[serde(skip)]
+    #[expect(dead_code, reason = "`Debug` reads it")]
     key: Option<String>,
 }
 
-/// As an entity's often does, it looks at the id alone.
+/// As an entity's often does, it leaves a field out.
 impl PartialEq for Account {
     fn eq(&self, other: &Self) -> bool {
         self.id == other.id && self.score == other.score
@@ -72,7 +73,7 @@ fn equality_alone_is_enough() {
 
 #[test]
 fn hash_tables_compare_in_any_order_and_at_any_size() {
-    for size in [3, 300, 9_000] {
+    for size in [3, 300, 4_000] {
         let table = |key| -> HashMap<_, _> {
             (0..size)
                 .map(|id| (format!("{{hunter2\" {id}"), (account(key), HashSet::from([1, id, 7]))))

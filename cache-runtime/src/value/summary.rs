@@ -9,12 +9,12 @@ use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::mask::is_mask;
-use super::walk::{Group, Halt, Member, Observer, Scalar, Variant, Walked, walk};
+use super::walk::{Group, Halt, Inspector, Member, Scalar, Variant, Walked, walk};
 
 /// Deeper values are not stored, so that reading one cannot overflow the stack.
 pub(super) const MAX_DEPTH: usize = 256;
 
-pub(crate) struct Survey {
+pub(crate) struct Summary {
     pub shape: u64,
     /// Ignores the order within sequences and maps, which a hash table does not keep. Unlike the shape it covers
     /// the names of types, which may be all that tells the variants of an untagged enum apart.
@@ -27,19 +27,19 @@ pub(crate) struct Survey {
     pub masks: Vec<String>,
 }
 
-impl Survey {
+impl Summary {
     /// Stops once the value's data passes `max_bytes`.
     pub fn of<T: Serialize>(value: &T, max_bytes: usize) -> Walked<Self> {
         let paths = Some(HashTable::with_capacity(TYPICAL_PATHS));
-        let mut surveyor = Surveyor { paths, max_bytes, ..Surveyor::default() };
-        let digest = walk(&mut surveyor, value)?;
-        let Surveyor { shape, skips_fields, data_bytes, masks, .. } = surveyor;
+        let mut summarizer = Summarizer { paths, max_bytes, ..Summarizer::default() };
+        let digest = walk(&mut summarizer, value)?;
+        let Summarizer { shape, skips_fields, data_bytes, masks, .. } = summarizer;
         Ok(Self { shape, digest, skips_fields, data_bytes, masks })
     }
 
     /// The digest alone. Equal digests imply equal shapes.
     pub fn digest<T: Serialize>(value: &T) -> Walked<u64> {
-        walk(&mut Surveyor { max_bytes: usize::MAX, ..Surveyor::default() }, value)
+        walk(&mut Summarizer { max_bytes: usize::MAX, ..Summarizer::default() }, value)
     }
 }
 
@@ -131,7 +131,7 @@ pub(super) fn scalar_digest(scalar: Scalar<'_>) -> u64 {
 }
 
 #[derive(Default)]
-struct Surveyor {
+struct Summarizer {
     /// The path to the part that is being walked.
     path: u64,
     depth: usize,
@@ -156,7 +156,7 @@ struct Frame {
     digest: u64,
 }
 
-impl Surveyor {
+impl Summarizer {
     /// Adds the path that ends in `step` to the shape.
     #[inline]
     fn record(&mut self, step: u64) {
@@ -193,7 +193,7 @@ impl Surveyor {
     }
 }
 
-impl Observer for Surveyor {
+impl Inspector for Summarizer {
     type Output = u64;
     type Frame = Frame;
 
