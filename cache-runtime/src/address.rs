@@ -4,6 +4,7 @@
 //! <namespace>:<cache>:<key>      an entry
 //! <namespace>:#tag:<tag>         a tag's generation
 //! <namespace>:#lock:<key>        a `#[distributed_lock]`
+//! <namespace>:#marker:<id>       how far one runtime's evictions have got on one server
 //! ```
 
 use std::borrow::Cow;
@@ -17,6 +18,7 @@ use smallvec::SmallVec;
 /// No cache can have these names, so nothing that is done to a cache reaches their keys.
 pub(crate) const TAGS: &str = "#tag";
 pub(crate) const LOCKS: &str = "#lock";
+pub(crate) const MARKERS: &str = "#marker";
 
 const INLINE_BYTES: usize = 56;
 const MAX_NAME_BYTES: usize = 100;
@@ -117,6 +119,26 @@ impl Hash for Address {
 impl fmt::Debug for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         String::from_utf8_lossy(&self.bytes).fmt(f)
+    }
+}
+
+/// What an eviction removes. The empty key has the same address as its cache, so only this tells them apart.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Evictable {
+    /// An entry or a tag.
+    Key(Address),
+    /// Every key with this prefix.
+    All(Address),
+}
+
+impl Evictable {
+    pub(crate) fn address(&self) -> &Address {
+        let (Self::Key(address) | Self::All(address)) = self;
+        address
+    }
+
+    pub(crate) fn is_clear(&self) -> bool {
+        matches!(self, Self::All(_))
     }
 }
 

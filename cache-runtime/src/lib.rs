@@ -11,6 +11,7 @@ mod context;
 mod engine;
 mod entry;
 mod error;
+mod evictor;
 mod flow;
 #[cfg(test)]
 mod history;

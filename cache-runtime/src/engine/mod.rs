@@ -1,7 +1,6 @@
 //! The state that all calls of one runtime share.
 
 mod caches;
-mod evictor;
 mod flights;
 mod keeper;
 mod limits;
@@ -14,12 +13,13 @@ use tokio::sync::Semaphore;
 
 pub(crate) use self::caches::CacheState;
 use self::caches::Caches;
-pub(crate) use self::evictor::{Evictable, Evictor};
 pub(crate) use self::flights::{Flights, Landed, Landing, Lead, Seat, Stored, Turn};
 pub(crate) use self::keeper::{Hold, Keeper, Lease, Locks};
 pub(crate) use self::limits::{Needs, Permits};
 pub(crate) use self::loading::Loading;
+pub(crate) use crate::address::Evictable;
 use crate::address::{Address, TAGS};
+pub(crate) use crate::evictor::Evictor;
 use crate::local::LocalTier;
 use crate::observe::StoreObserver;
 use crate::settings::Settings;
@@ -85,7 +85,8 @@ impl Engine {
                 self.flights.wake_all();
             }
             Notice::HeardUntil(until) => self.local.heard_until(until),
-            Notice::Disrupted => self.evictor.repeat_recent(),
+            Notice::Disrupted => {}
+            Notice::Lost(targets) => self.evictor.repeat(targets),
             Notice::Reachable => self.flights.wake_all(),
         }
     }
@@ -101,7 +102,7 @@ impl Engine {
         &self,
         addresses: impl Iterator<Item = &'a Address>,
     ) -> Option<futures_util::future::BoxFuture<'_, Result<(), StoreError>>> {
-        (self.evictor.queued() > 0).then(|| Box::pin(self.evictor.settle(addresses.cloned().collect())) as _)
+        self.evictor.apply_queued(addresses)
     }
 
     pub(crate) fn is_shut_down(&self) -> bool {

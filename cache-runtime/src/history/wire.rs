@@ -154,8 +154,8 @@ impl Store for Wire {
         self.send(&ops, Self::deliver_op)
     }
 
-    fn clear<'a>(&'a self, prefix: &'a Address) -> BoxFuture<'a, Result<(), StoreError>> {
-        Box::pin(self.round_trip(|| self.store.clear(prefix).now_or_never().unwrap().unwrap()))
+    fn clear<'a>(&'a self, prefixes: &'a [Address]) -> BoxFuture<'a, Result<(), StoreError>> {
+        Box::pin(self.round_trip(|| self.store.clear(prefixes).now_or_never().unwrap().unwrap()))
     }
 
     fn listen(&self, listener: Listener) {

@@ -268,10 +268,12 @@ impl Store for MemoryStore {
         PendingReplies::ready(ops.iter().map(run).collect(), now)
     }
 
-    fn clear<'a>(&'a self, prefix: &'a Address) -> BoxFuture<'a, Result<(), StoreError>> {
+    fn clear<'a>(&'a self, prefixes: &'a [Address]) -> BoxFuture<'a, Result<(), StoreError>> {
         Box::pin(async move {
-            self.keys.write().slots.retain(|address, _| !address.bytes().starts_with(prefix.bytes()));
-            self.publish(Notice::Changed(prefix));
+            for prefix in prefixes {
+                self.keys.write().slots.retain(|address, _| !address.bytes().starts_with(prefix.bytes()));
+                self.publish(Notice::Changed(prefix));
+            }
             Ok(())
         })
     }

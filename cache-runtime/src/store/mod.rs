@@ -18,7 +18,7 @@ use tokio::time::Instant;
 pub(crate) use self::memory::MemoryStore;
 pub(crate) use self::op::{Action, Claimed, Ending, Intent, LAST_TRY, Op, Purpose, Status};
 pub(crate) use self::reply::{PendingReplies, PendingReply, SharedReplies};
-use crate::address::Address;
+use crate::address::{Address, Evictable};
 
 pub(crate) trait Store: Send + Sync {
     /// Starts to read each address. A missing key reads as no bytes.
@@ -27,8 +27,8 @@ pub(crate) trait Store: Send + Sync {
     /// Starts each operation. Each is atomic and may run twice. It may not run unless its reply is awaited.
     fn run(&self, ops: Vec<Op>) -> PendingReplies;
 
-    /// Deletes every key that has this prefix, then announces the prefix as changed.
-    fn clear<'a>(&'a self, prefix: &'a Address) -> BoxFuture<'a, Result<(), StoreError>>;
+    /// Deletes every key that has one of these prefixes, then announces each as changed.
+    fn clear<'a>(&'a self, prefixes: &'a [Address]) -> BoxFuture<'a, Result<(), StoreError>>;
 
     /// Starts to send notices to the listener.
     fn listen(&self, listener: Listener);
@@ -72,6 +72,8 @@ pub(crate) enum Notice<'a> {
     HeardUntil(Instant),
     /// The store may have lost its latest writes.
     Disrupted,
+    /// The store has lost these evictions, or puts of these keys, after it acknowledged them.
+    Lost(&'a [Evictable]),
     /// A server answers or takes writes again, or another has taken its place.
     Reachable,
 }

@@ -366,7 +366,7 @@ async fn a_clear_deletes_its_prefix_alone_and_announces_it(subject: &Subject) {
         |address: &Address| Op { address: address.clone(), token: ANN, key_life: LONG, action: Action::Open };
     subject.run(addresses.iter().map(open)).await;
 
-    subject.store.clear(&cleared).await.unwrap();
+    subject.store.clear(std::slice::from_ref(&cleared)).await.unwrap();
     subject.hear_change(&cleared).await;
     let entries = subject.read(&addresses, Source::Primary).await;
     assert_eq!(entries.iter().position(|entry| !entry.is_empty()), Some(addresses.len() - 1));

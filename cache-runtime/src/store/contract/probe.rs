@@ -38,7 +38,7 @@ impl Subject {
         store.listen(Arc::new(move |notice| match notice {
             Notice::Unlocked(address) => heard.lock().push((address.clone(), Status::Woke)),
             Notice::Changed(address) => heard.lock().push((address.clone(), Status::Changed)),
-            Notice::Subscribed | Notice::HeardUntil(_) | Notice::Disrupted | Notice::Reachable => {}
+            _ => {}
         }));
         Self { store, notices, keys: AtomicUsize::new(0) }
     }

@@ -9,18 +9,20 @@ use redis::{Cmd, Pipeline, Value};
 use super::batch::{RequestBatch, Requests};
 use super::connection::describe;
 use super::large::LargeKeys;
+use super::markers::Markers;
 use super::node::Node;
 use super::router::Router;
 use super::script::{self, ScriptBy};
 use super::traffic::Transport;
 use crate::store::StoreError;
-use crate::time::StoreTime;
+use crate::time::{StoreTime, Tick};
 
 /// Sends the batches of one queue. The node owns the queue, hence the weak references.
 pub(super) struct Dispatcher {
     pub router: Weak<Router>,
     pub node: Weak<Node>,
     pub large: Arc<LargeKeys>,
+    pub markers: Arc<Markers>,
     pub transport: Transport,
 }
 
@@ -32,9 +34,13 @@ impl Dispatcher {
         let per_command = if router.common.clustered { 1 } else { requests.len() };
         let exchange =
             Exchange { router: &router, node: &node, transport: &self.transport, requests, per_command };
+        let sent = Tick::now();
         let replies = exchange.run().await;
         match &replies {
-            Ok((replies, _)) => self.large.learn(requests, replies),
+            Ok((replies, now)) => {
+                self.large.learn(requests, replies);
+                self.markers.log_batch(requests, replies, sent, *now);
+            }
             Err(error) if error.may_have_run() => self.large.suspect(requests),
             Err(_) => {}
         }

@@ -22,8 +22,10 @@ mod health;
 #[cfg(feature = "cli")]
 mod inspect;
 mod large;
+mod markers;
 mod node;
 mod pool;
+mod prefixes;
 mod preflight;
 mod queue;
 mod router;
@@ -50,6 +52,7 @@ use self::connection::CONNECT_TIMEOUTS;
 use self::deadline::Deadlines;
 #[cfg(feature = "cli")]
 pub(crate) use self::inspect::{KeySummary, Primary};
+use self::markers::Markers;
 use self::node::Common;
 use self::router::Router;
 pub(crate) use self::servers::{Certificates, Servers};
@@ -62,6 +65,7 @@ use crate::observe::StoreObserver;
 pub(crate) struct RedisStore {
     router: Arc<Router>,
     submitter: Arc<Submitter>,
+    markers: Arc<Markers>,
     subscription: watch::Sender<subscription::State>,
     /// Dropping it ends the background thread and all that runs there.
     _stop: oneshot::Sender<()>,
@@ -102,8 +106,9 @@ impl RedisStore {
             refresh_topology: Notify::new(),
         };
         let router = Router::start(servers, Arc::new(common));
-        let submitter = Submitter::new(Arc::clone(&router));
-        Ok(Self { router, submitter, subscription: watch::Sender::new(None), _stop: stop })
+        let markers = Markers::new(&router, namespace);
+        let submitter = Submitter::new(Arc::clone(&router), Arc::clone(&markers));
+        Ok(Self { router, submitter, markers, subscription: watch::Sender::new(None), _stop: stop })
     }
 
     /// Waits until the store is fit for use. Call [`Store::listen`] first.
@@ -128,11 +133,16 @@ impl Store for RedisStore {
         self.submitter.run(ops)
     }
 
-    fn clear<'a>(&'a self, prefix: &'a Address) -> BoxFuture<'a, Result<(), StoreError>> {
-        Box::pin(scan::clear(self, &self.router, prefix))
+    fn clear<'a>(&'a self, prefixes: &'a [Address]) -> BoxFuture<'a, Result<(), StoreError>> {
+        Box::pin(self.markers.log_clears(prefixes, scan::clear(self, &self.router, prefixes)))
     }
 
     fn listen(&self, listener: Listener) {
+        let markers = Arc::clone(&self.markers);
+        let listener: Listener = Arc::new(move |notice| {
+            markers.on_notice(notice);
+            listener(notice);
+        });
         if self.router.common.listener.set(listener).is_ok() {
             self.spawn(Box::pin(subscription::keep_subscribed(
                 Arc::clone(&self.router),

@@ -7,6 +7,7 @@ use super::claims::{ClaimId, RecentClaims};
 use super::exchange::Dispatcher;
 use super::health::retry_pauses;
 use super::large::LargeKeys;
+use super::markers::Markers;
 use super::node::Node;
 use super::queue::SendQueue;
 use super::router::Router;
@@ -23,12 +24,13 @@ const RELEASE_ATTEMPTS: usize = 30;
 pub(super) struct Submitter {
     router: Arc<Router>,
     large: Arc<LargeKeys>,
+    markers: Arc<Markers>,
     claims: RecentClaims,
 }
 
 impl Submitter {
-    pub(super) fn new(router: Arc<Router>) -> Arc<Self> {
-        Arc::new(Self { router, large: Arc::default(), claims: RecentClaims::default() })
+    pub(super) fn new(router: Arc<Router>, markers: Arc<Markers>) -> Arc<Self> {
+        Arc::new(Self { router, markers, large: Arc::default(), claims: RecentClaims::default() })
     }
 
     #[inline]
@@ -151,7 +153,8 @@ impl Submitter {
 
     fn start_queue(&self, node: &Arc<Node>, transport: Transport) -> SendQueue {
         let (router, large) = (Arc::downgrade(&self.router), Arc::clone(&self.large));
-        let dispatcher = Dispatcher { router, node: Arc::downgrade(node), large, transport };
+        let markers = Arc::clone(&self.markers);
+        let dispatcher = Dispatcher { router, node: Arc::downgrade(node), large, markers, transport };
         SendQueue::start(dispatcher, self.router.common.deadlines.clone())
     }
 }
