@@ -51,6 +51,11 @@ impl Sentinels {
         &self.sentinels
     }
 
+    /// The primary and the replica, in an order that never changes.
+    pub fn servers(&self) -> &[Redis] {
+        &self.servers
+    }
+
     /// The server that the first live sentinel names as the primary.
     pub fn primary(&self) -> &Redis {
         let port = Report::of(self.first_sentinel()).number("port");

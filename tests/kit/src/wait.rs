@@ -13,6 +13,11 @@ pub(crate) static BACKGROUND: LazyLock<Runtime> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(1).thread_name("testkit").enable_all().build().unwrap()
 });
 
+/// Runs a task on the thread of the proxies, to learn how busy that is.
+pub fn spawn_beside_proxies(task: impl Future<Output = ()> + Send + 'static) {
+    BACKGROUND.spawn(task);
+}
+
 /// Polls until the condition holds. Panics with the description after a minute.
 pub async fn eventually(description: &str, mut condition: impl AsyncFnMut() -> bool) {
     soon(description, async {

@@ -75,11 +75,15 @@ impl Link {
         let (sender, mut in_transit) = mpsc::unbounded_channel();
         let read = async move {
             let mut frames = Frames::new(from);
-            while let Some(frame) = frames.next().await {
+            while let Some(mut frame) = frames.next().await {
                 if direction == Direction::Requests && frame.is_subscribe() {
                     self.is_subscriber.store(true, SeqCst);
                 }
-                let _ = sender.send((frame, Instant::now() + self.state.lock().delays[direction as usize]));
+                let state = self.state.lock();
+                if let (Direction::Replies, Some(ports)) = (direction, &state.ports) {
+                    frame.0 = ports.apply(&frame.0).into();
+                }
+                let _ = sender.send((frame, Instant::now() + state.delays[direction as usize]));
             }
         };
         let write = async {

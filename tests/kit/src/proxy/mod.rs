@@ -1,10 +1,13 @@
 mod frames;
+mod group;
 mod hold;
 mod link;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use group::PortMap;
+pub use group::Proxies;
 pub use hold::Hold;
 use hold::{Gate, Target};
 use link::{Direction, Link};
@@ -36,6 +39,8 @@ pub enum Links {
 #[derive(Default)]
 struct State {
     target: u16,
+    /// Applied to replies, if the proxy is one of a group.
+    ports: Option<Arc<PortMap>>,
     is_refusing: bool,
     /// Indexed by `Direction`.
     delays: [Duration; 2],

@@ -2,7 +2,7 @@ use std::time::{Duration, Instant};
 
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, AsyncTypedCommands, Client, RedisResult};
-use testkit::{Links, Proxy, Redis, eventually};
+use testkit::{Cluster, Links, Proxies, Proxy, Redis, Sentinels, eventually};
 use tokio::task::JoinHandle;
 
 fn start() -> (Redis, Proxy) {
@@ -110,4 +110,33 @@ async fn subscribers_lose_and_wait_for_messages_while_data_flows() {
     hold.caught().await;
     hold.release();
     assert_eq!(subscriber.get_message().unwrap().get_payload_bytes(), b"late");
+}
+
+/// The reply or the error, as text.
+async fn ask(proxy: &Proxy, command: &[&str]) -> String {
+    let mut connection = connect(proxy).await.unwrap();
+    format!("{:?}", redis::Cmd::new().arg(command).query_async::<redis::Value>(&mut connection).await)
+}
+
+#[tokio::test]
+async fn a_cluster_behind_proxies_names_only_them() {
+    let cluster = Cluster::start_without_replicas();
+    let proxies = Proxies::start(cluster.nodes());
+    let owner = cluster.owner("key");
+    assert_eq!(proxies.url(&owner.url()), proxies.of(owner).url());
+    for command in [["CLUSTER", "SLOTS"], ["CLUSTER", "NODES"], ["GET", "key"]] {
+        let reply = ask(proxies.of(cluster.other_primary(owner)), &command).await;
+        assert!(reply.contains(&proxies.of(owner).port().to_string()), "{reply}");
+    }
+}
+
+#[tokio::test]
+async fn sentinels_behind_proxies_name_only_them() {
+    let group = Sentinels::start();
+    let proxies = Proxies::start(group.sentinels().iter().chain(group.servers()));
+    for (question, server) in [("GET-MASTER-ADDR-BY-NAME", group.primary()), ("REPLICAS", group.replica())] {
+        let reply =
+            ask(proxies.of(&group.sentinels()[0]), &["SENTINEL", question, group.service_name()]).await;
+        assert!(reply.contains(&format!("\"{}\"", proxies.of(server).port())), "{reply}");
+    }
 }

@@ -126,7 +126,7 @@ pub async fn read_all() -> Vec<String> {
         sample!(tagged: Book = book(), key = "tagged", tags = ["books", "author:7"]),
         read!(not_found(), Err(Error::NotFound)),
         read!(generic::<u32>(), 0),
-        read!(generic::<bool>(), false),
+        read!(generic::<bool>(), value if !value),
         read!(shelf.method(), 7),
         read!(default_key("eu:west", None), ref text if text == "eu:west None"),
         read!(no_arguments(), 7),

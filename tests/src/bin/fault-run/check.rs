@@ -21,6 +21,8 @@ const GAUGES: [Gauge; 3] = [
 pub struct Verdict {
     pub violations: Vec<String>,
     counts: BTreeMap<String, u64>,
+    /// Printed after the counts.
+    pub table: String,
 }
 
 pub fn judge(history: &History) -> Verdict {
@@ -33,24 +35,30 @@ pub fn judge(history: &History) -> Verdict {
 }
 
 impl Verdict {
-    fn count(&mut self, name: impl Into<String>, amount: u64) {
+    pub fn count(&mut self, name: impl Into<String>, amount: u64) {
         *self.counts.entry(name.into()).or_default() += amount;
     }
 
     fn tally(&mut self, history: &History) {
         self.count("seconds", history.length.as_secs());
-        self.count("calls", history.events.len() as u64);
-        self.count("faults", history.rounds.len() as u64);
-        history.rounds.iter().for_each(|round| self.count(format!("faults: {:?}", round.fault), 1));
+        for round in history.rounds.iter().filter(|round| !round.is_control()) {
+            self.count("faults", 1);
+            self.count(format!("faults: {:?}", round.fault), 1);
+        }
         for event in &history.events {
-            match event {
-                Event::Read(_) | Event::Edition { .. } => self.count("calls: reads", 1),
-                Event::Write(_) => self.count("calls: acknowledged writes", 1),
-                Event::QueuedWrite => self.count("calls: writes with a queued eviction", 1),
-                Event::GaveUp => self.count("calls: gave up after `wait`", 1),
-                Event::Violation(violation) => self.violations.push(violation.clone()),
-                Event::Sample(_) => {}
-            }
+            let kind = match event {
+                Event::Read(_) | Event::Edition { .. } => "reads",
+                Event::Write(_) => "acknowledged writes",
+                Event::QueuedWrite => "writes with a queued eviction",
+                Event::GaveUp => "gave up after `wait`",
+                Event::Violation(violation) => {
+                    self.violations.push(violation.clone());
+                    continue;
+                }
+                _ => continue,
+            };
+            self.count("calls on rows", 1);
+            self.count(format!("calls on rows: {kind}"), 1);
         }
     }
 
@@ -130,8 +138,11 @@ impl fmt::Display for Verdict {
         for (name, count) in &self.counts {
             writeln!(f, "{count:>8}  {name}")?;
         }
+        f.write_str(&self.table)?;
         writeln!(f, "{:>8}  violations", self.violations.len())?;
-        self.violations.iter().take(20).try_for_each(|violation| writeln!(f, "{violation}"))
+        let mut repeats = BTreeMap::<&str, u32>::new();
+        self.violations.iter().for_each(|violation| *repeats.entry(violation).or_default() += 1);
+        repeats.iter().take(50).try_for_each(|(violation, times)| writeln!(f, "{times:>8}  {violation}"))
     }
 }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 use testkit::{Cluster, Links, Redis};
 
 use crate::fleet::Fleet;
-use crate::site::Site;
+use crate::site::{Site, Topology};
+use crate::steady::hiccups;
 use crate::worker::ROWS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,17 +25,23 @@ pub enum Fault {
     /// Kills a primary whose replica has fallen behind, and restarts it after the failover.
     CrashPrimary,
     Reshard,
+    /// Those of the steady run.
+    Hiccup(hiccups::Hiccup),
 }
 
 use Fault::*;
 
 pub fn possible_on(site: &Site) -> Vec<Fault> {
-    let particular: &[_] = match site {
-        Site::Standalone(..) => &[DelayTraffic, BlackHole, RestartEmpty, RestartFromSnapshot],
-        Site::Sentinel(_) => &[Failover, CrashPrimary],
-        Site::Cluster(_) => &[Failover, CrashPrimary, Reshard],
+    let particular: &[_] = match site.topology {
+        Topology::Standalone(_) => &[RestartEmpty, RestartFromSnapshot],
+        Topology::Sentinel(_) => &[Failover, CrashPrimary],
+        Topology::Cluster(_) => &[Failover, CrashPrimary, Reshard],
     };
-    [&[KillWorker, PauseWorker, FreezeRedis, FlushScripts, CutConnections], particular].concat()
+    [
+        &[KillWorker, PauseWorker, FreezeRedis, FlushScripts, CutConnections, DelayTraffic, BlackHole],
+        particular,
+    ]
+    .concat()
 }
 
 fn millis(range: Range<u64>) -> Duration {
@@ -48,8 +55,9 @@ async fn linger(range: Range<u64>) {
 impl Fault {
     pub async fn inject(self, site: &Site, fleet: &mut Fleet) {
         let primary = site.any_primary();
+        let proxy = site.proxies.of(primary);
         let links = fastrand::choice([Links::All, Links::Data, Links::Subscribers]).unwrap();
-        match (self, site) {
+        match (self, &site.topology) {
             (KillWorker, _) => fleet.kill_and_replace_one().await,
             (PauseWorker, _) => {
                 let worker = fleet.any_worker();
@@ -63,18 +71,15 @@ impl Fault {
                 primary.thaw();
             }
             (FlushScripts, _) => primary.run(("SCRIPT", "FLUSH")),
-            (CutConnections, Site::Standalone(_, proxy)) => proxy.cut(links),
-            (CutConnections, _) => {
-                ["normal", "pubsub"].into_iter().for_each(|kind| disconnect(primary, kind))
-            }
-            (DelayTraffic, Site::Standalone(_, proxy)) => {
+            (CutConnections, _) => proxy.cut(links),
+            (DelayTraffic, _) => {
                 proxy.delay_requests(millis(0..400));
                 proxy.delay_replies(millis(0..400));
                 linger(1000..2000).await;
                 proxy.delay_requests(Duration::ZERO);
                 proxy.delay_replies(Duration::ZERO);
             }
-            (BlackHole, Site::Standalone(_, proxy)) => {
+            (BlackHole, _) => {
                 proxy.black_hole(links);
                 linger(1500..2000).await;
             }
@@ -84,32 +89,29 @@ impl Fault {
                 primary.restart();
             }
             (RestartFromSnapshot, _) => primary.restart_with_data(),
-            (Failover, Site::Sentinel(group)) => _ = group.failover().await,
-            (Failover, Site::Cluster(cluster)) => _ = cluster.failover(primary).await,
-            (CrashPrimary, Site::Sentinel(group)) => {
+            (Failover, Topology::Sentinel(group)) => _ = group.failover().await,
+            (Failover, Topology::Cluster(cluster)) => _ = cluster.failover(primary).await,
+            (CrashPrimary, Topology::Sentinel(group)) => {
                 crash_ahead_of(group.replica(), primary).await;
                 group.settle().await;
                 group.restart_replica().await;
             }
-            (CrashPrimary, Site::Cluster(cluster)) => {
+            (CrashPrimary, Topology::Cluster(cluster)) => {
                 crash_ahead_of(cluster.replica_of(primary), primary).await;
                 cluster.settle().await;
                 primary.restart();
             }
-            (Reshard, Site::Cluster(cluster)) => reshard(cluster).await,
+            (Reshard, Topology::Cluster(cluster)) => reshard(cluster).await,
+            (Hiccup(hiccup), _) => hiccup.strike(site).await,
             _ => unreachable!("{self:?} is not possible on this topology"),
         }
     }
 }
 
-fn disconnect(server: &Redis, kind: &str) {
-    server.run(("CLIENT", "KILL", "TYPE", kind));
-}
-
 async fn crash_ahead_of(replica: &Redis, primary: &Redis) {
     replica.catch_up_with(primary).await;
     replica.freeze();
-    disconnect(primary, "replica");
+    primary.run(("CLIENT", "KILL", "TYPE", "replica"));
     linger(200..500).await;
     primary.kill();
     replica.thaw();

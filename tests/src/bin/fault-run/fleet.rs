@@ -11,20 +11,23 @@ const WORKERS: usize = 4;
 
 pub struct Fleet {
     workers: Vec<Child>,
+    role: &'static str,
     url: String,
     truth: TempDir,
-    events: Vec<Event>,
+    pub events: Vec<Event>,
 }
 
 impl Fleet {
-    pub fn start(url: String) -> Self {
-        let mut fleet = Self { workers: Vec::new(), url, truth: TempDir::new().unwrap(), events: Vec::new() };
+    /// `role` is the argument that makes this program a worker.
+    pub fn start(role: &'static str, url: String) -> Self {
+        let mut fleet =
+            Self { workers: Vec::new(), role, url, truth: TempDir::new().unwrap(), events: Vec::new() };
         fleet.workers = (0..WORKERS).map(|_| fleet.spawn()).collect();
         fleet
     }
 
     fn spawn(&self) -> Child {
-        let args = ["worker", &self.url, self.truth.path().to_str().unwrap()];
+        let args = [self.role, &self.url, self.truth.path().to_str().unwrap()];
         Child::start(std::env::current_exe().unwrap(), args)
     }
 
@@ -40,21 +43,30 @@ impl Fleet {
         next_sample(&mut victim, &mut self.events).await;
     }
 
+    pub async fn ask_one(&mut self, index: usize, request: &str) -> Sample {
+        let worker = &mut self.workers[index];
+        worker.send(request);
+        next_sample(worker, &mut self.events).await.expect("a worker has died")
+    }
+
     pub async fn sample(&mut self) -> Vec<Sample> {
         let mut samples = Vec::new();
-        for worker in &mut self.workers {
-            worker.send("sample");
-            samples.push(next_sample(worker, &mut self.events).await.expect("a worker has died"));
+        for index in 0..WORKERS {
+            samples.push(self.ask_one(index, "sample").await);
         }
         samples
     }
 
     /// Waits until every worker is healthy.
     pub async fn recover(&mut self) -> Vec<Sample> {
+        self.until(|sample| sample.is_healthy).await
+    }
+
+    pub async fn until(&mut self, holds: impl Fn(&Sample) -> bool) -> Vec<Sample> {
         soon("the workers to recover", async {
             loop {
                 let samples = self.sample().await;
-                if samples.iter().all(|sample| sample.is_healthy) {
+                if samples.iter().all(&holds) {
                     return samples;
                 }
                 tokio::time::sleep(Duration::from_millis(100)).await;

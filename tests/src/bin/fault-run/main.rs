@@ -6,6 +6,7 @@ mod faults;
 mod fleet;
 mod history;
 mod site;
+mod steady;
 mod truth;
 mod worker;
 
@@ -18,7 +19,7 @@ use crate::fleet::Fleet;
 use crate::history::{History, Round, Span, now};
 use crate::site::Site;
 
-const USAGE: &str = "usage: fault-run standalone|sentinel|cluster SECONDS [SEED]";
+const USAGE: &str = "usage: fault-run [steady] standalone|sentinel|cluster SECONDS [SEED]";
 const CALM: Duration = Duration::from_millis(1200);
 
 #[tokio::main(flavor = "current_thread")]
@@ -29,9 +30,12 @@ async fn main() -> ExitCode {
             worker::run(url, truth.as_ref()).await;
             Some(true)
         }
-        [topology, seconds] => run(topology, seconds, &fastrand::u32(..).to_string()).await,
-        [topology, seconds, seed] => run(topology, seconds, seed).await,
-        _ => None,
+        ["steady-worker", url, truth] => {
+            steady::traffic::run(url, truth.as_ref()).await;
+            Some(true)
+        }
+        ["steady", ref args @ ..] => run(args, true).await,
+        ref args => run(args, false).await,
     };
     match passed {
         Some(true) => ExitCode::SUCCESS,
@@ -44,19 +48,28 @@ async fn main() -> ExitCode {
 }
 
 /// `None` on a bad argument.
-async fn run(topology: &str, seconds: &str, seed: &str) -> Option<bool> {
+async fn run(args: &[&str], is_steady: bool) -> Option<bool> {
+    let (topology, seconds, seed) = match *args {
+        [topology, seconds] => (topology, seconds, fastrand::u32(..).into()),
+        [topology, seconds, seed] => (topology, seconds, seed.parse().ok()?),
+        _ => return None,
+    };
     let length = Duration::from_secs(seconds.parse().ok()?);
-    fastrand::seed(seed.parse().ok()?);
+    fastrand::seed(seed);
     let site = Site::start(topology)?;
     println!("{topology}, seed {seed}");
-    let verdict = check::judge(&record(&site, length).await);
+    let history = if is_steady { steady::record(&site, length).await } else { record(&site, length).await };
+    let mut verdict = check::judge(&history);
+    if is_steady {
+        steady::check::judge(&history, &mut verdict);
+    }
     print!("{verdict}");
     Some(verdict.violations.is_empty())
 }
 
 /// Takes the faults in turn until the time is up, and each at least once.
 async fn record(site: &Site, length: Duration) -> History {
-    let mut fleet = Fleet::start(site.url());
+    let mut fleet = Fleet::start("worker", site.url());
     let mut faults = faults::possible_on(site);
     fastrand::shuffle(&mut faults);
     fleet.recover().await;

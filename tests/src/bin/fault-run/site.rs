@@ -1,43 +1,49 @@
-//! The servers of one run.
+//! The servers of one run, and the proxies through which the workers reach them.
 
 use cache_tests::urls::{cluster_url, sentinel_url};
-use testkit::{Cluster, Proxy, Redis, Sentinels};
+use testkit::{Cluster, Proxies, Redis, Sentinels};
+
+pub struct Site {
+    pub topology: Topology,
+    pub proxies: Proxies,
+}
 
 #[allow(clippy::large_enum_variant, reason = "a run has one")]
-pub enum Site {
-    /// Only here can a proxy stand between: sentinels and cluster nodes hand out the servers' own addresses.
-    Standalone(Redis, Proxy),
+pub enum Topology {
+    Standalone(Redis),
     Sentinel(Sentinels),
     Cluster(Cluster),
 }
 
 impl Site {
     pub fn start(topology: &str) -> Option<Self> {
-        match topology {
-            "standalone" => {
-                let redis = Redis::start();
-                let proxy = Proxy::start(redis.port());
-                Some(Self::Standalone(redis, proxy))
-            }
-            "sentinel" => Some(Self::Sentinel(Sentinels::start())),
-            "cluster" => Some(Self::Cluster(Cluster::start())),
-            _ => None,
-        }
+        let topology = match topology {
+            "standalone" => Topology::Standalone(Redis::start()),
+            "sentinel" => Topology::Sentinel(Sentinels::start()),
+            "cluster" => Topology::Cluster(Cluster::start()),
+            _ => return None,
+        };
+        let proxies = match &topology {
+            Topology::Standalone(redis) => Proxies::start([redis]),
+            Topology::Sentinel(group) => Proxies::start(group.sentinels().iter().chain(group.servers())),
+            Topology::Cluster(cluster) => Proxies::start(cluster.nodes()),
+        };
+        Some(Self { topology, proxies })
     }
 
     pub fn url(&self) -> String {
-        match self {
-            Self::Standalone(_, proxy) => proxy.url(),
-            Self::Sentinel(group) => sentinel_url(group),
-            Self::Cluster(cluster) => cluster_url(cluster),
-        }
+        self.proxies.url(&match &self.topology {
+            Topology::Standalone(redis) => redis.url(),
+            Topology::Sentinel(group) => sentinel_url(group),
+            Topology::Cluster(cluster) => cluster_url(cluster),
+        })
     }
 
     fn primaries(&self) -> Vec<&Redis> {
-        match self {
-            Self::Standalone(redis, _) => vec![redis],
-            Self::Sentinel(group) => vec![group.primary()],
-            Self::Cluster(cluster) => cluster.primaries(),
+        match &self.topology {
+            Topology::Standalone(redis) => vec![redis],
+            Topology::Sentinel(group) => vec![group.primary()],
+            Topology::Cluster(cluster) => cluster.primaries(),
         }
     }
 
@@ -50,10 +56,10 @@ impl Site {
     }
 
     pub async fn settle(&self) {
-        match self {
-            Self::Standalone(..) => {}
-            Self::Sentinel(group) => group.settle().await,
-            Self::Cluster(cluster) => cluster.settle().await,
+        match &self.topology {
+            Topology::Standalone(_) => {}
+            Topology::Sentinel(group) => group.settle().await,
+            Topology::Cluster(cluster) => cluster.settle().await,
         }
     }
 }

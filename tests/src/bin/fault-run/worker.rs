@@ -20,7 +20,7 @@ pub const LOCAL_TTL: Duration = Duration::from_secs(1);
 const CALLERS: usize = 6;
 const EDITION_MICROS: u64 = 300_000;
 /// `wait`, the longest pause and a few Redis timeouts, with room for an overloaded machine.
-const HUNG: Duration = Duration::from_secs(20);
+pub const HUNG: Duration = Duration::from_secs(20);
 
 pub fn is_kept_locally(row: u32) -> bool {
     row >= ROWS / 2
@@ -43,12 +43,18 @@ async fn dawdle(most_millis: u64) {
     sleep(Duration::from_millis(fastrand::u64(..most_millis))).await;
 }
 
-struct Worker {
-    runtime: CacheRuntime,
+pub struct Worker {
+    pub runtime: CacheRuntime,
     truth: Truth,
 }
 
 impl Worker {
+    pub fn start(url: &str, truth: &Path) -> Self {
+        let runtime = CacheRuntime::builder().url(url).connect_lazy().unwrap();
+        runtime.install().unwrap();
+        Self { runtime, truth: Truth(truth.into()) }
+    }
+
     #[distributed_cacheable(cache = "rows", key = "{shelf}:{id}", skip(self), tags = ["shelf:{shelf}"], wait = 3s)]
     async fn row(&self, id: u32, shelf: u32) -> Result<Row, CacheError> {
         Ok(self.query(id).await)
@@ -123,16 +129,17 @@ impl Worker {
         })
     }
 
-    async fn call(&self) -> Event {
+    pub async fn read_or_write(&self) -> Result<Event, CacheError> {
         let id = fastrand::u32(..ROWS);
-        let call = async {
-            match fastrand::u8(..10) {
-                0 => self.write(id).await,
-                1..3 => self.read_edition().await,
-                _ => self.read(id).await,
-            }
-        };
-        match timeout(HUNG, call).await {
+        match fastrand::u8(..10) {
+            0 => self.write(id).await,
+            1..3 => self.read_edition().await,
+            _ => self.read(id).await,
+        }
+    }
+
+    async fn call(&self) -> Event {
+        match timeout(HUNG, self.read_or_write()).await {
             Ok(Ok(event)) => event,
             Ok(Err(CacheError::EvictionQueued { .. })) => Event::QueuedWrite,
             Ok(Err(CacheError::WaitTimeout { .. })) => Event::GaveUp,
@@ -141,7 +148,7 @@ impl Worker {
         }
     }
 
-    fn sample(&self) -> Sample {
+    pub fn sample(&self) -> Sample {
         let (redis, editions) = (self.runtime.stats(), self.runtime.cache("editions").stats());
         let files = fs::read_dir("/dev/fd").unwrap().flatten().flat_map(|file| fs::metadata(file.path()));
         Sample {
@@ -150,6 +157,7 @@ impl Worker {
             memory_kib: memory_kib().unwrap_or(0),
             tasks: tokio::runtime::Handle::current().metrics().num_alive_tasks() as u64,
             sockets: files.filter(|file| file.file_type().is_socket()).count() as u64,
+            ..Sample::default()
         }
     }
 }
@@ -178,14 +186,12 @@ fn memory_kib() -> Option<u64> {
     status.split_once("RssAnon:")?.1.split_whitespace().next()?.parse().ok()
 }
 
-fn report(event: &Event) {
+pub fn report(event: &Event) {
     println!("{}", serde_json::to_string(event).unwrap());
 }
 
 pub async fn run(url: &str, truth: &Path) {
-    let runtime = CacheRuntime::builder().url(url).connect_lazy().unwrap();
-    runtime.install().unwrap();
-    let (worker, is_running) = (Worker { runtime, truth: Truth(truth.into()) }, Cell::new(true));
+    let (worker, is_running) = (Worker::start(url, truth), Cell::new(true));
     let callers = (0..CALLERS).map(|_| async {
         while is_running.get() {
             dawdle(150).await;
