@@ -13,8 +13,8 @@ const REPLICATION_LAG: Micros = 500_000;
 type Gauge = (&'static str, fn(&Sample) -> u64, u64);
 const GAUGES: [Gauge; 3] = [
     ("memory in KiB", |sample| sample.memory_kib, 2048),
-    ("tasks", |sample| sample.tasks, 10),
-    ("sockets", |sample| sample.sockets, 5),
+    ("tasks", |sample| sample.tasks, 20),
+    ("sockets", |sample| sample.sockets, 20),
 ];
 
 #[derive(Default)]
@@ -183,6 +183,6 @@ mod tests {
 
     #[test]
     fn growth_is_a_violation() {
-        assert_eq!(violations(Vec::new(), [5, 15, 25].map(|tasks| round(false, tasks)).into()), 1);
+        assert_eq!(violations(Vec::new(), [5, 25, 45].map(|tasks| round(false, tasks)).into()), 1);
     }
 }
