@@ -7,7 +7,7 @@ use syn::{Expr, GenericArgument, PathArguments, Type};
 
 use super::Expansion;
 use crate::attribute::Attribute;
-use crate::parse::{CACHE_NAME_RULE, Passing, Word, chosen, holds_borrow, name_of};
+use crate::parse::{CACHE_NAME_RULE, Passing, Word, chosen, has_impl_trait, holds_borrow, name_of};
 use crate::tokens::{at, flatten, mentions, relocate};
 
 impl Expansion<'_> {
@@ -155,7 +155,7 @@ impl Expansion<'_> {
             None => relocate(&quote!(#value.automatic()), on_output),
         };
         // A type that is still to be inferred would pass every probe, and then have to have the traits.
-        let is_inferred = flatten(&self.function.output).iter().any(|token| token.to_string() == "impl");
+        let is_inferred = has_impl_trait(&self.function.output) && self.infer_output().is_none();
         if self.options.lossy.is_some() {
             quote!(#format.lossy())
         } else if is_inferred {

@@ -52,6 +52,15 @@ async fn a_skipped_field_is_not_lost() {
     assert_second_call!(Loaded, Actor, actor(1));
     assert_second_call!(Loaded, Option<Vec<Actor>>, Some(vec![public(1), actor(2)]));
     assert_second_call!(Hit, Actor, public(1));
+
+    #[distributed_cacheable(cache = "values", key = "one")]
+    async fn opaque() -> impl std::fmt::Debug {
+        actor(1)
+    }
+    let _fleet = Fleet::in_memory();
+    for _ in 0..2 {
+        assert_eq!(format!("{:?}", opaque().await), format!("{:?}", actor(1)));
+    }
 }
 
 #[tokio::test]
