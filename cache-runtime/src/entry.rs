@@ -14,7 +14,7 @@ use crate::value::Encoding;
 const MAGIC: [u8; 3] = [0xCA, 0xC4, 1];
 pub(crate) const LOCK_LEN: usize = 37;
 const CHECKSUM_LEN: usize = 8;
-const VALUE_ID_LEN: usize = 24;
+pub(crate) const VALUE_ID_LEN: usize = 24;
 pub(crate) const HEADER_LEN: usize = LOCK_LEN + 59;
 
 /// Names a lock's owner.

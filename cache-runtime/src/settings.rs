@@ -13,6 +13,7 @@ use crate::error::ConnectError;
 use crate::policy::Policy;
 
 const MIB: usize = 1024 * 1024;
+pub(crate) const DEFAULT_IN_MEMORY_BYTES: usize = 256 * MIB;
 
 /// Everything about a runtime that can be configured, for
 /// [`Builder::settings`](crate::Builder::settings). Durations are text such as `500ms` or `1h30m`.
@@ -43,6 +44,9 @@ pub struct Settings {
     pub max_value_bytes: usize,
     /// The size of the local tier. Default: 64 MiB.
     pub max_local_bytes: usize,
+    /// The size of the store that stands in for Redis in [`Builder::in_memory`](crate::Builder::in_memory).
+    /// Default: 256 MiB.
+    pub max_in_memory_bytes: usize,
     /// How many failed evictions wait for Redis before they turn into clears. Default: 10,000.
     pub max_queued_evictions: usize,
     /// Overrides by cache name.
@@ -59,6 +63,7 @@ impl Default for Settings {
             origin_limit: 32,
             max_value_bytes: 64 * MIB,
             max_local_bytes: 64 * MIB,
+            max_in_memory_bytes: DEFAULT_IN_MEMORY_BYTES,
             max_queued_evictions: 10_000,
             caches: BTreeMap::new(),
         }
@@ -74,6 +79,7 @@ impl fmt::Debug for Settings {
             .field("origin_limit", &self.origin_limit)
             .field("max_value_bytes", &self.max_value_bytes)
             .field("max_local_bytes", &self.max_local_bytes)
+            .field("max_in_memory_bytes", &self.max_in_memory_bytes)
             .field("max_queued_evictions", &self.max_queued_evictions)
             .field("caches", &self.caches)
             .finish_non_exhaustive()
@@ -101,6 +107,7 @@ impl Settings {
             "max_value_bytes",
             "it must be from 1 to 256 MiB",
         )?;
+        check(self.max_in_memory_bytes >= 1024, "max_in_memory_bytes", "it must be at least 1 KiB")?;
         for (name, cache) in &self.caches {
             check(is_name(name), &format!("caches.{name}"), NAME_RULE)?;
             for (field, duration) in

@@ -3,11 +3,25 @@ groups:
   - name: cache
     rules:
       - alert: CacheRedisUnreachable
-        expr: max by (node) (cache_redis_breaker_open) == 1
+        expr: max by (node) (cache_redis_breaker_open{role!="replica"}) == 1
         for: 1m
         labels: { severity: critical }
         annotations:
           summary: "Redis at {{ $labels.node }} is unreachable, so its keys load from the database."
+
+      - alert: CacheRedisReplicaUnreachable
+        expr: max by (node) (cache_redis_breaker_open{role="replica"}) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The replica at {{ $labels.node }} is unreachable, so other servers take its reads."
+
+      - alert: CacheRedisRefusesWrites
+        expr: max by (node) (cache_redis_refusing_writes) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Redis at {{ $labels.node }} refuses writes, so misses are not stored. The log has its error code."
 
       - alert: CacheRedisFlapping
         expr: sum by (instance, node) (increase(cache_redis_breaker_trips_total[10m])) > 5

@@ -65,7 +65,7 @@ impl Builder {
         self.set(|settings| settings.namespace = namespace.into())
     }
 
-    /// The deadline of each Redis call.
+    /// The deadline of each Redis call, with its time in the queue.
     pub fn timeout(self, timeout: Duration) -> Self {
         self.set(|settings| settings.timeout = timeout)
     }
@@ -83,6 +83,11 @@ impl Builder {
     /// The size of the local tier.
     pub fn max_local_bytes(self, bytes: usize) -> Self {
         self.set(|settings| settings.max_local_bytes = bytes)
+    }
+
+    /// The size of the store that stands in for Redis in [`Builder::in_memory`].
+    pub fn max_in_memory_bytes(self, bytes: usize) -> Self {
+        self.set(|settings| settings.max_in_memory_bytes = bytes)
     }
 
     /// Trusts these certificates, in PEM, in place of the system's.
@@ -124,7 +129,8 @@ impl Builder {
     /// On a bad setting.
     pub fn in_memory(self) -> Result<CacheRuntime, ConnectError> {
         self.settings.validate()?;
-        Ok(CacheRuntime::on(Arc::new(MemoryStore::new()), self.settings))
+        let store = MemoryStore::with_max_bytes(self.settings.max_in_memory_bytes);
+        Ok(CacheRuntime::on(Arc::new(store), self.settings))
     }
 
     pub(crate) fn start(self) -> Result<(CacheRuntime, Arc<RedisStore>), ConnectError> {

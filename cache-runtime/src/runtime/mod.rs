@@ -37,7 +37,8 @@ impl CacheRuntime {
     }
 
     /// The same behaviour within one process and with no Redis, for tests and first runs. It follows
-    /// tokio's clock, so a test can pause time. Only TTLs bound its size.
+    /// tokio's clock, so a test can pause time. It holds up to 256 MiB, or
+    /// [`Builder::max_in_memory_bytes`], and then drops entries that have not been read lately.
     pub fn in_memory() -> Self {
         Self::on(Arc::new(MemoryStore::new()), Settings::default())
     }

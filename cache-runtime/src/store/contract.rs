@@ -1,6 +1,8 @@
 //! What every [`Store`] must do. Each topology starts once and runs every case, on keys of its own.
 
 mod cases;
+mod differential;
+mod faults;
 mod probe;
 mod raw;
 
@@ -13,13 +15,22 @@ use self::probe::{NAMESPACE, Subject};
 use super::MemoryStore;
 use super::redis::{Certificates, RedisStore, Servers};
 
+async fn start_redis_store(url: &str, timeout: Duration) -> Subject {
+    start_with_certificates(url, timeout, &Certificates::default()).await
+}
+
+async fn start_with_certificates(url: &str, timeout: Duration, certificates: &Certificates) -> Subject {
+    let (servers, observer) = (Servers::parse(url, &[], certificates).unwrap(), Arc::default());
+    let store = Arc::new(RedisStore::start(servers, NAMESPACE, timeout, 4, Arc::clone(&observer)).unwrap());
+    let mut subject = Subject::new(store.clone());
+    subject.observer = observer;
+    store.ready().await.unwrap();
+    subject
+}
+
 /// `owner` gives the server that has a key.
 async fn check_redis<'a>(url: &str, certificates: Certificates, owner: impl Fn(&[u8]) -> &'a Redis) {
-    let servers = Servers::parse(url, &[], &certificates).unwrap();
-    let store =
-        Arc::new(RedisStore::start(servers, NAMESPACE, Duration::from_secs(30), 4, Arc::default()).unwrap());
-    let subject = Subject::new(store.clone());
-    store.ready().await.unwrap();
+    let subject = start_with_certificates(url, Duration::from_secs(30), &certificates).await;
     cases::check(&subject).await;
     raw::check(&subject, &owner).await;
 }

@@ -8,7 +8,7 @@ use cache_runtime::outbox::Outbox;
 use cache_runtime::{CacheRuntime, cache_key};
 use serde::{Deserialize, Serialize, Serializer};
 use sqlx::SqlitePool;
-use testkit::{Links, Proxy};
+use testkit::{Links, Proxy, Redis};
 
 use crate::logs::Log;
 use crate::watch::{SECRET, Watch, fail, key, load, load_and_expire, load_too_much};
@@ -82,6 +82,15 @@ async fn meet_a_silent_server(watch: &Watch) {
     watch.until_positive("cache_redis_timeouts_total").await;
 }
 
+/// The fault lasts until what this returns is dropped.
+async fn meet_a_full_server() -> (Redis, CacheRuntime) {
+    let redis = Redis::start();
+    let runtime = cache_tests::connect(redis.url()).await;
+    redis.run(("CONFIG", "SET", "maxmemory", 1));
+    load(&runtime.cache("books"), 11).await.unwrap();
+    (redis, runtime)
+}
+
 async fn lose_redis_during_a_load(watch: &Watch) {
     let books = watch.runtime.cache("books");
     let body = || async {
@@ -100,6 +109,7 @@ async fn every_metric_that_we_name_moves_and_none_holds_a_key() {
     cause_faults_in_loads(&watch).await;
     leave_rows_to_a_relay(&watch).await;
     meet_a_silent_server(&watch).await;
+    let _full = meet_a_full_server().await;
     lose_redis_during_a_load(&watch).await;
 
     let scrape = watch.scrape();

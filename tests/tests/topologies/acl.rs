@@ -47,6 +47,9 @@ async fn the_documented_line_is_enough() {
     let (runtime, other) = (connect(as_user(&server.url())).await, connect(as_user(&server.url())).await);
     assert_works(&runtime).await;
     assert_notice_arrives(&runtime, &other, 1).await;
+    for outcome in [Loaded, Hit, Hit] {
+        assert_eq!(crate::pool::read_large(&runtime.cache("texts"), 1).await, outcome);
+    }
     let pings = server.command_count("PING");
     eventually("a heartbeat", async || server.command_count("PING") > pings).await;
     assert_nothing_was_denied(&server);

@@ -1,3 +1,6 @@
+use std::error::Error;
+
+use cache_runtime::ConnectErrorKind as Kind;
 use cache_runtime::Outcome::{Hit, Loaded};
 use cache_runtime::deadpool_redis::{Config, ConnectionAddr, ConnectionInfo};
 use testkit::{Redis, TlsRedis};
@@ -120,4 +123,39 @@ async fn with_no_server_only_a_lazy_runtime_starts() {
     assert_eq!(read(&books, 1, 1).await.0, 1);
     server.restart();
     assert_caching_resumes(&books, 1, 2).await;
+}
+
+#[tokio::test]
+async fn an_error_has_a_kind_and_the_client_s_error_as_its_source() {
+    let (dead, replica, tls) = (Redis::start(), Redis::start(), TlsRedis::start());
+    let guarded = Redis::start_with(&["--requirepass", "secret"]);
+    guarded.run(("ACL", "SETUSER", "reader", "on", ">secret", "~*", "&*", "+@all", "-set"));
+    guarded.run(("ACL", "SETUSER", "deaf", "on", ">secret", "~*", "&*", "+@all", "-subscribe"));
+    dead.kill();
+    replica.follow(&dead);
+    let login = |login| with_login(&guarded.url(), login);
+    for (url, kind, has_source) in [
+        ("nonsense".to_owned(), Kind::InvalidSettings, false),
+        (dead.url(), Kind::Unreachable, true),
+        (format!("redis+cluster://{}", dead.address()), Kind::Unreachable, true),
+        (format!("redis+sentinel://{}/main", dead.address()), Kind::Unreachable, true),
+        (replica.url(), Kind::ReadOnly, false),
+        (guarded.url(), Kind::Authentication, true),
+        (login(":hunter2"), Kind::Authentication, true),
+        (
+            format!("redis+cluster://:hunter2@{},{}", guarded.address(), dead.address()),
+            Kind::Authentication,
+            true,
+        ),
+        (login("reader:secret"), Kind::PermissionDenied, false),
+        (login("deaf:secret"), Kind::PermissionDenied, true),
+        (tls.url(), Kind::Tls, true),
+        (format!("{}99", login(":secret")), Kind::UnsuitableServer, true),
+        (format!("redis+cluster://{}", replica.address()), Kind::UnsuitableServer, true),
+    ] {
+        let error = builder().url(&url).connect().await.unwrap_err();
+        let is_client_error = error.source().is_some_and(|source| source.is::<redis::RedisError>());
+        assert_eq!((error.kind(), is_client_error), (kind, has_source), "{url}: {error}");
+        assert!(!format!("{error:?}").contains("hunter2"));
+    }
 }

@@ -67,3 +67,21 @@ async fn allkeys_lru() {
 async fn volatile_lru() {
     assert_right_when_full("volatile-lru", |server, _| has_evicted(server)).await;
 }
+
+#[tokio::test]
+async fn noeviction_holds_its_limit_when_misses_and_evictions_travel_together() {
+    let server = Redis::start_with(&["--maxmemory-policy", "noeviction"]);
+    let texts = connect(server.url()).await.cache("texts");
+    server.run(("CONFIG", "SET", "maxmemory", server.info::<u64>("used_memory").unwrap() + ROOM));
+    join_all((0..16).map(async |worker| {
+        for id in (worker..1600).step_by(16) {
+            let load = texts.get_or_load(cache_key!("{id}"), || async { Ok::<_, CacheError>(text(id, 1)) });
+            let (evicted, loaded) = tokio::join!(texts.evict(cache_key!("absent")), load);
+            assert!(evicted.is_ok() && loaded.is_ok());
+        }
+    }))
+    .await;
+    let keys: Vec<String> = server.query(("KEYS", "*"));
+    let stored: u64 = keys.iter().map(|key| server.query::<u64>(("STRLEN", key))).sum();
+    assert!(stored < 2 * ROOM, "{stored} bytes");
+}

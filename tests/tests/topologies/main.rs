@@ -6,5 +6,8 @@ mod connecting;
 mod connections;
 mod fixtures;
 mod full;
+mod in_memory;
+mod pool;
+mod refusals;
 mod replicas;
 mod sentinel;

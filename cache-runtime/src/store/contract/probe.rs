@@ -10,6 +10,7 @@ use testkit::eventually;
 
 use crate::address::Address;
 use crate::entry::{Content, Epoch, HEADER_LEN, LockState, Stamp, Token, ValueHeader, ValueId};
+use crate::observe::StoreObserver;
 use crate::store::{
     Action, Claimed, Ending, Intent, Notice, Op, PendingReplies, Purpose, Source, Status, Store,
 };
@@ -28,6 +29,8 @@ pub(super) struct Subject {
     pub store: Arc<dyn Store>,
     /// Each notice, as the status that goes with it.
     notices: Arc<Mutex<Vec<(Address, Status)>>>,
+    returns: Arc<AtomicUsize>,
+    pub observer: Arc<StoreObserver>,
     keys: AtomicUsize,
 }
 
@@ -35,12 +38,20 @@ impl Subject {
     pub(super) fn new(store: Arc<dyn Store>) -> Self {
         let notices = Arc::<Mutex<Vec<_>>>::default();
         let heard = Arc::clone(&notices);
+        let returns = Arc::<AtomicUsize>::default();
+        let counted = Arc::clone(&returns);
         store.listen(Arc::new(move |notice| match notice {
             Notice::Unlocked(address) => heard.lock().push((address.clone(), Status::Woke)),
             Notice::Changed(address) => heard.lock().push((address.clone(), Status::Changed)),
+            Notice::Reachable => _ = counted.fetch_add(1, Relaxed),
             _ => {}
         }));
-        Self { store, notices, keys: AtomicUsize::new(0) }
+        Self { store, notices, returns, observer: Arc::default(), keys: AtomicUsize::new(0) }
+    }
+
+    /// How often the store has said that a server is back.
+    pub(super) fn returns(&self) -> usize {
+        self.returns.load(Relaxed)
     }
 
     /// A key that nothing has used. Its braces let [`Probe::notices`] find a neighbour on Cluster.
