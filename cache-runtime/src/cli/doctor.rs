@@ -64,7 +64,12 @@ impl ServerFigures {
         let info = primary.info().await?;
         let cpu =
             |info: &InfoDict| Some(info.get::<f64>("used_cpu_sys")? + info.get::<f64>("used_cpu_user")?);
-        let share = |(before, after): (f64, f64)| (after - before) / started.elapsed().as_secs_f64();
+        let cpu_percent = match (cpu(&before), cpu(&info)) {
+            (Some(before), Some(after)) => {
+                Some((100.0 * (after - before) / started.elapsed().as_secs_f64()).round())
+            }
+            _ => None,
+        };
         let text = |field| info.get::<String>(field).map(|text| printable(&text));
         Ok(Self {
             server: printable(primary.name()),
@@ -73,17 +78,19 @@ impl ServerFigures {
             maxmemory: info.get("maxmemory").map(Size),
             maxmemory_policy: text("maxmemory_policy"),
             evicted_keys: info.get("evicted_keys"),
-            cpu_percent: cpu(&before).zip(cpu(&info)).map(|used| (share(used) * 100.0).round()),
+            cpu_percent,
         })
     }
 
     fn warnings(&self) -> impl Iterator<Item = &'static str> + use<> {
-        let is_full = |(used, max): (Size, Size)| max.0 > 0 && used.0 >= max.0 / 100 * FULL_PERCENT;
+        let is_full = match (self.used_memory, self.maxmemory) {
+            (Some(Size(used)), Some(Size(max))) => max > 0 && used >= max / 100 * FULL_PERCENT,
+            _ => false,
+        };
         let checks = [
             (self.maxmemory == Some(Size(0)), "maxmemory is not set, so only TTLs bound the server's size"),
             (
-                self.used_memory.zip(self.maxmemory).is_some_and(is_full)
-                    && self.maxmemory_policy.as_deref() == Some("noeviction"),
+                is_full && self.maxmemory_policy.as_deref() == Some("noeviction"),
                 "memory is nearly full under noeviction: once it is, misses are neither locked nor stored",
             ),
             (

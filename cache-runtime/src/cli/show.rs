@@ -41,7 +41,10 @@ pub(super) struct HeldLock {
 
 impl HeldLock {
     pub(super) fn of(lock: &LockState, now: StoreTime) -> Option<Self> {
-        lock.owner.filter(|_| now < lock.deadline).map(|owner| Self {
+        if lock.deadline <= now {
+            return None;
+        }
+        lock.owner.map(|owner| Self {
             owner: format!("{:016x}", owner.0),
             held_ms: age(lock.epoch, now),
             lapses_in_ms: Millis::between(now, lock.deadline),

@@ -40,7 +40,7 @@ pub(crate) enum Action {
     Renew { lease: Duration },
     /// For the owner only. Replies with a [`Status`].
     Release(Ending),
-    /// Writes a sealed entry if its epoch is still open, and unlocks. Replies with a [`Status`].
+    /// Writes a whole entry if its epoch is still open, and unlocks. Replies with a [`Status`].
     Store { entry: Bytes, purpose: Purpose },
     /// Opens a new epoch, which voids any load in flight. Replies with the lock section.
     Open,
@@ -108,7 +108,10 @@ pub(crate) enum Claimed {
 
 impl Claimed {
     pub(crate) fn read(reply: &[u8], token: Token) -> Self {
-        match LockState::read(reply).filter(|_| reply.len() == LOCK_LEN) {
+        if reply.len() != LOCK_LEN {
+            return Self::Value;
+        }
+        match LockState::read(reply) {
             Some(LockState { owner, epoch: Some(epoch), failures, .. }) if owner == Some(token) => {
                 Self::Granted { epoch, failures }
             }

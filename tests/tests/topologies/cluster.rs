@@ -34,7 +34,7 @@ async fn reads_merge_into_one_round_trip_for_each_shard() {
     let before = runtime.stats().round_trips;
     let hits = join_all(IDS.map(|id| read(&books, id, 2))).await;
     assert!(hits.iter().all(|&hit| hit == (1, Hit)));
-    // A read that finds its shard's lane quiet goes at once, ahead of the rest.
+    // A read that finds its shard's queue idle goes at once, ahead of the rest.
     assert!((3..=6).contains(&(runtime.stats().round_trips - before)));
 }
 

@@ -52,7 +52,7 @@ async fn large_reads_use_as_many_connections_as_the_config_allows() {
 }
 
 #[tokio::test]
-async fn a_cancelled_checkout_comes_back_without_its_reply() {
+async fn cancelled_calls_give_their_connections_back() {
     let server = Redis::start();
     let proxy = Proxy::start(server.port());
     let (runtime, texts) = with_pool_of(1, proxy.url()).await;
@@ -63,6 +63,13 @@ async fn a_cancelled_checkout_comes_back_without_its_reply() {
     }
     reply.release();
     assert_eq!(soon("the next read", read_large(&texts, 2)).await, Hit);
+
+    let (books, scan) = (runtime.cache("books"), proxy.hold_reply_to("SCAN"));
+    tokio::select! {
+        _ = books.clear() => panic!("its reply is held"),
+        () = scan.caught() => {}
+    }
+    assert_eq!(soon("a read beside the held scan", read_large(&texts, 3)).await, Hit);
     assert_eq!(runtime.stats().errors, 0);
 }
 

@@ -32,7 +32,11 @@ pub(super) async fn keep_subscribed(router: Arc<Router>, state: watch::Sender<St
         let reachable: Vec<_> = topology.primaries().filter(|node| node.is_reachable()).cloned().collect();
         drop(topology);
         if let Some(node) = fastrand::choice(reachable) {
-            let attempt = common.deadlines.within(CONNECT_TIMEOUTS, subscribe(&node, common)).await;
+            let attempt = tokio::select! {
+                attempt = common.deadlines.within(CONNECT_TIMEOUTS, subscribe(&node, common)) => attempt,
+                // A new attempt, once the breaker closes, ends sooner than one that began in the outage.
+                () = node.breaker_opens() => None,
+            };
             let error = match attempt.unwrap_or_else(|| Err(SendError::timeout())) {
                 Ok((sink, stream)) => {
                     pauses = retry_pauses();
