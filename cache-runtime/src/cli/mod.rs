@@ -62,7 +62,7 @@ impl Session {
         if let Some(roots) = &args.cacert {
             builder = builder.root_certificates(read_file(roots)?);
         }
-        if let Some((chain, key)) = args.client_cert.as_ref().zip(args.client_key.as_ref()) {
+        if let (Some(chain), Some(key)) = (&args.client_cert, &args.client_key) {
             builder = builder.client_certificate(read_file(chain)?, read_file(key)?);
         }
         let (runtime, store) = builder.start()?;

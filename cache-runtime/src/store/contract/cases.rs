@@ -367,7 +367,7 @@ async fn a_clear_deletes_its_prefix_alone_and_announces_it(subject: &Subject) {
     subject.run(addresses.iter().map(open)).await;
 
     subject.store.clear(std::slice::from_ref(&cleared)).await.unwrap();
-    subject.hear_change(&cleared).await;
+    subject.await_change(&cleared).await;
     let entries = subject.read(&addresses, Source::Primary).await;
     assert_eq!(entries.iter().position(|entry| !entry.is_empty()), Some(addresses.len() - 1));
 }

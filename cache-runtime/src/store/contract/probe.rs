@@ -37,12 +37,12 @@ pub(super) struct Subject {
 impl Subject {
     pub(super) fn new(store: Arc<dyn Store>) -> Self {
         let notices = Arc::<Mutex<Vec<_>>>::default();
-        let heard = Arc::clone(&notices);
+        let received = Arc::clone(&notices);
         let returns = Arc::<AtomicUsize>::default();
         let counted = Arc::clone(&returns);
         store.listen(Arc::new(move |notice| match notice {
-            Notice::Unlocked(address) => heard.lock().push((address.clone(), Status::Woke)),
-            Notice::Changed(address) => heard.lock().push((address.clone(), Status::Changed)),
+            Notice::Unlocked(address) => received.lock().push((address.clone(), Status::Woke)),
+            Notice::Changed(address) => received.lock().push((address.clone(), Status::Changed)),
             Notice::Reachable => _ = counted.fetch_add(1, Relaxed),
             _ => {}
         }));
@@ -68,10 +68,10 @@ impl Subject {
         replies(self.store.read(&mut addresses.iter(), source)).await
     }
 
-    pub(super) async fn hear_change(&self, address: &Address) {
+    pub(super) async fn await_change(&self, address: &Address) {
         let notice = (address.clone(), Status::Changed);
         eventually("the notice", async || self.notices.lock().contains(&notice)).await;
-        self.notices.lock().retain(|heard| *heard != notice);
+        self.notices.lock().retain(|received| *received != notice);
     }
 }
 
@@ -191,7 +191,7 @@ impl Probe<'_> {
     pub(super) async fn notices(&self) -> Vec<Status> {
         let neighbour = self.address.child(b"+");
         self.subject.run([Op::evict(neighbour.clone())]).await;
-        self.subject.hear_change(&neighbour).await;
+        self.subject.await_change(&neighbour).await;
         let notices = self.subject.notices.lock();
         notices.iter().filter(|(address, _)| *address == self.address).map(|(_, status)| *status).collect()
     }
