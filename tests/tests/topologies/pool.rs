@@ -45,14 +45,12 @@ async fn large_reads_use_as_many_connections_as_the_config_allows() {
         let (outcomes, ()) =
             tokio::join!(join_all((0..40).map(|id| read_large(&texts, id))), release_when_full);
         assert_eq!(outcomes, [Hit; 40]);
-        texts.clear().await.unwrap();
-        // A clear that runs on the background thread has that thread's pool.
-        assert!(proxy.connection_attempts() <= others + size + 1);
+        assert_eq!(proxy.connection_attempts(), others + size);
     }
 }
 
 #[tokio::test]
-async fn cancelled_calls_give_their_connections_back() {
+async fn a_cancelled_read_gives_its_connection_back() {
     let server = Redis::start();
     let proxy = Proxy::start(server.port());
     let (runtime, texts) = with_pool_of(1, proxy.url()).await;
@@ -63,13 +61,6 @@ async fn cancelled_calls_give_their_connections_back() {
     }
     reply.release();
     assert_eq!(soon("the next read", read_large(&texts, 2)).await, Hit);
-
-    let (books, scan) = (runtime.cache("books"), proxy.hold_reply_to("SCAN"));
-    tokio::select! {
-        _ = books.clear() => panic!("its reply is held"),
-        () = scan.caught() => {}
-    }
-    assert_eq!(soon("a read beside the held scan", read_large(&texts, 3)).await, Hit);
     assert_eq!(runtime.stats().errors, 0);
 }
 

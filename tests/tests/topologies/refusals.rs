@@ -59,7 +59,14 @@ async fn one_shard_out_of_memory() {
 #[tokio::test]
 async fn too_few_replicas() {
     let server = Redis::start();
-    ride_out_setting(connect(server.url()).await, &server, "NOREPLICAS", "min-replicas-to-write").await;
+    let runtime = connect(server.url()).await;
+    if server.info::<String>("redis_version").unwrap().starts_with("6.") {
+        // Redis 6 does not apply this setting to scripts.
+        server.run(("CONFIG", "SET", "min-replicas-to-write", 1));
+        assert_caching_resumes(&runtime.cache("books"), 1, 1).await;
+    } else {
+        ride_out_setting(runtime, &server, "NOREPLICAS", "min-replicas-to-write").await;
+    }
 }
 
 #[tokio::test]

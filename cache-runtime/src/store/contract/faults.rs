@@ -128,6 +128,18 @@ async fn a_release_that_overtakes_its_claim_is_repeated() {
     eventually("the lock to be free", async || key.lock().await.owner.is_none()).await;
 }
 
+#[tokio::test]
+async fn a_pooled_connection_that_owes_a_reply_is_not_checked_out_again() {
+    let (_redis, proxy, subject) = behind_proxy(LONG).await;
+    let key = subject.key().filled(&[7; 40_000]).await;
+    let (prefixes, scan) = ([subject.key().address], proxy.hold_reply_to("SCAN"));
+    tokio::select! {
+        _ = subject.store.clear(&prefixes) => panic!("its reply is held"),
+        () = scan.caught() => {}
+    }
+    assert_eq!(soon("a read beside the held scan", key.payload()).await.unwrap().len(), 40_000);
+}
+
 /// The server answers, slowly, and is sent several times what the queue can carry.
 #[tokio::test]
 async fn under_overload_the_timeout_covers_the_queue_and_some_requests_succeed() {
