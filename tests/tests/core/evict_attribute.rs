@@ -137,5 +137,5 @@ async fn a_clear_scans_and_removes_only_its_own_cache() {
     fleet.here.cache("rows.old").put(cache_key!("1"), &1).await.unwrap();
     fleet.there.cache("rows").clear().await.unwrap();
     assert_eq!(redis.command_count("keys"), 0);
-    assert_eq!(redis.query::<Vec<String>>(("KEYS", "*")), ["cache:rows.old:1"]);
+    assert_eq!(redis.query::<Vec<String>>(("KEYS", "cache:[^#]*")), ["cache:rows.old:1"]);
 }

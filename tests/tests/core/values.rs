@@ -140,7 +140,7 @@ async fn a_value_over_the_limit_is_returned_and_not_stored() {
     text(900).await;
     assert_eq!(with_outcome(text(900)).await.1, Outcome::Hit);
     runtime.cache("texts").put(cache_key!("900"), &"y".repeat(2000)).await.unwrap();
-    assert_eq!(redis.query::<u64>("DBSIZE"), 0, "a put that is too large evicts");
+    assert!(redis.query::<Vec<String>>(("KEYS", "cache:[^#]*")).is_empty(), "a put that is too large evicts");
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use cache_runtime::{CacheError, CacheRuntime, cache_evict, distributed_cacheable
 use cache_tests::connect;
 use cache_tests::urls::cluster_url;
 use futures_util::future::join_all;
-use testkit::{Cluster, Links, Proxy, Redis, eventually};
+use testkit::{Cluster, Hold, Links, Proxy, Redis, eventually};
 use tokio::task::JoinHandle;
 
 use crate::fixtures::*;
@@ -20,6 +20,18 @@ async fn behind_proxy() -> (Redis, Proxy, CacheRuntime) {
 fn spawn_clear(runtime: &CacheRuntime, cache: &str) -> JoinHandle<Result<(), CacheError>> {
     let cache = runtime.cache(cache);
     tokio::spawn(async move { cache.clear().await })
+}
+
+/// Cancels a clear of `books` in mid-sweep, and holds the sweep that is to make up for it.
+async fn queue_a_clear(runtime: &CacheRuntime, proxy: &Proxy) -> Hold {
+    let first_sweep = proxy.hold_reply_to("SCAN");
+    let clear = spawn_clear(runtime, "books");
+    first_sweep.caught().await;
+    let next_sweep = proxy.hold_next_request("SCAN");
+    clear.abort();
+    assert!(clear.await.unwrap_err().is_cancelled());
+    next_sweep.caught().await;
+    next_sweep
 }
 
 #[tokio::test]
@@ -76,11 +88,7 @@ async fn a_cancelled_clear_costs_at_most_one_more_load_a_key() {
     let (redis, proxy, runtime) = behind_proxy().await;
     let books = runtime.cache("books");
     loads(&books, 0..100, 1).await;
-    let sweep = proxy.hold_next_request("SCAN");
-    let clear = spawn_clear(&runtime, "books");
-    sweep.caught().await;
-    clear.abort();
-    assert!(clear.await.unwrap_err().is_cancelled());
+    let sweep = queue_a_clear(&runtime, &proxy).await;
 
     redis.reset_command_counts();
     assert_eq!(join_all((0..5).map(|_| loads(&books, 0..100, 2))).await, [100; 5]);
@@ -177,11 +185,7 @@ async fn the_empty_key_is_not_its_cache() {
     assert_eq!(versions(4).await, [4, 1], "after a repeat");
 
     // Reading the empty key under a queued clear evicts it, which must not count as the clear.
-    let sweep = proxy.hold_next_request("SCAN");
-    let clear = spawn_clear(&runtime, "books");
-    sweep.caught().await;
-    clear.abort();
-    assert!(clear.await.unwrap_err().is_cancelled());
+    let sweep = queue_a_clear(&runtime, &proxy).await;
     assert_eq!(versions(5).await, [5, 5]);
     sweep.release();
     healthy(&runtime).await;

@@ -71,8 +71,26 @@ async fn a_restart_with_all_data_deletes_no_good_entry() {
     let redis = Redis::start();
     let runtime = connect(redis.url()).await;
     write(&runtime).await;
-    redis.restart_with_data();
+    let _ = redis.try_query::<()>(("SHUTDOWN", "SAVE"));
+    restart_from_snapshot(&redis).await;
     assert_nothing_deleted(&runtime, &redis).await;
+}
+
+#[tokio::test]
+async fn a_snapshot_just_before_the_marker_is_written_keeps_its_puts() {
+    let redis = Redis::start();
+    let proxy = Proxy::start(redis.port());
+    let runtime = connect(proxy.url()).await;
+    marked(&runtime, &redis).await;
+    let marker_write = proxy.hold_next_request("#marker");
+    runtime.cache("books").put(key(1), &1_u32).await.unwrap();
+    marker_write.caught().await;
+    redis.run("SAVE");
+    marker_write.release();
+    marked(&runtime, &redis).await;
+    restart_from_snapshot(&redis).await;
+    marked(&runtime, &redis).await;
+    assert!(has(&redis, "cache:books:1"));
 }
 
 #[tokio::test]

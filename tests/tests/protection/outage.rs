@@ -162,7 +162,7 @@ async fn a_full_eviction_queue_collapses_into_a_clear_of_the_caches_in_it() {
     }
     redis.restart_with_data();
     healthy(&runtime).await;
-    assert_eq!(redis.query::<Vec<String>>(("KEYS", "*")), ["cache:strict:0"]);
+    assert_eq!(redis.query::<Vec<String>>(("KEYS", "cache:[^#]*")), ["cache:strict:0"]);
     assert_eq!(db.strict(0).await, bystander);
 }
 

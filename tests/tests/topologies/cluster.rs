@@ -20,7 +20,7 @@ async fn filled(cluster: &Cluster) -> (CacheRuntime, Cache) {
 }
 
 fn size(server: &Redis) -> usize {
-    server.query("DBSIZE")
+    server.query::<Vec<String>>(("KEYS", "cache:[^#]*")).len()
 }
 
 fn slot_and_target(cluster: &Cluster, id: u32) -> (u16, &Redis) {
@@ -147,13 +147,13 @@ async fn a_clear_that_waits_for_a_dead_shard_does_not_keep_emptying_the_others()
 
     healthy.reset_command_counts();
     assert!(matches!(books.clear().await, Err(CacheError::EvictionQueued { .. })));
-    eventually("the queue's attempt", async || healthy.command_count("scan") == 2).await;
     assert_caching_resumes(&other, kept, 2).await;
     let beats = healthy.command_count("time");
     eventually("a few heartbeats", async || healthy.command_count("time") >= beats + 4).await;
-    assert_reads(&books, [kept], 3, Loaded).await;
     assert_reads(&other, [kept], 2, Hit).await;
-    assert_eq!(healthy.command_count("scan"), 2);
+    assert_reads(&books, [kept], 3, Loaded).await;
+    assert_reads(&books, [kept], 3, Hit).await;
+    assert_eq!(healthy.command_count("scan"), 1);
 
     dead.restart();
     recovered(&runtime).await;

@@ -17,6 +17,7 @@ pub(super) type Position = u64;
 #[derive(Clone, Debug)]
 pub(super) struct Write {
     pub target: Evictable,
+    pub is_put: bool,
     pub sent: Tick,
     /// It left no entry whose epoch is older than this, in the server's microseconds.
     pub oldest_epoch: u64,
@@ -62,6 +63,7 @@ impl Log {
         let earlier = self.overflow.get(&prefix).map_or(0, |(_, clear)| clear.oldest_epoch);
         let clear = Write {
             target: Evictable::All(prefix.clone()),
+            is_put: false,
             sent: Tick::default(),
             oldest_epoch: write.oldest_epoch.max(earlier),
         };
@@ -79,7 +81,9 @@ mod tests {
 
     fn log_of(targets: impl Iterator<Item = Evictable>) -> Log {
         let mut log = Log::default();
-        targets.for_each(|target| log.push(Write { target, sent: Tick::next(), oldest_epoch: 0 }));
+        targets.for_each(|target| {
+            log.push(Write { target, is_put: false, sent: Tick::next(), oldest_epoch: 0 })
+        });
         log
     }
 

@@ -76,8 +76,8 @@ fn micros_after(now: StoreTime) -> u64 {
     (now.0 + 1) * 1000
 }
 
-fn is_on(topology: &Topology, address: &Address, node: &Arc<Node>) -> bool {
-    topology.node_for(address.bytes(), Source::Primary).is_some_and(|owner| Arc::ptr_eq(owner, node))
+fn is_on(topology: &Topology, address: &Address, node: &Node) -> bool {
+    topology.node_for(address.bytes(), Source::Primary).is_some_and(|owner| std::ptr::eq(&**owner, node))
 }
 
 impl Markers {
@@ -100,15 +100,15 @@ impl Markers {
         let Requests::Ops(ops) = requests else { return };
         let mut writes = Vec::new();
         for (op, reply) in ops.iter().zip(replies) {
-            let oldest_epoch = match &op.action {
-                Action::Evict => micros_after(now),
+            let (is_put, oldest_epoch) = match &op.action {
+                Action::Evict => (false, micros_after(now)),
                 Action::Store { entry, purpose: Purpose::Put } => {
-                    value_epoch(entry).map_or(0, |epoch| epoch.micros)
+                    (true, value_epoch(entry).map_or(0, |epoch| epoch.micros))
                 }
                 _ => continue,
             };
             if reply.as_ref().is_ok_and(|reply| Status::read(reply) != Status::Refused) {
-                writes.push(Write { target: Evictable::Key(op.address.clone()), sent, oldest_epoch });
+                writes.push(Write { target: Evictable::Key(op.address.clone()), is_put, sent, oldest_epoch });
             }
         }
         self.log(writes);
@@ -125,7 +125,12 @@ impl Markers {
         let (sent, now) = (Tick::next(), self.latest_server_time());
         sweep.await?;
         let oldest_epoch = micros_after(now);
-        let clear = |prefix: &Address| Write { target: Evictable::All(prefix.clone()), sent, oldest_epoch };
+        let clear = |prefix: &Address| Write {
+            target: Evictable::All(prefix.clone()),
+            is_put: false,
+            sent,
+            oldest_epoch,
+        };
         self.log(prefixes.iter().map(clear).collect());
         Ok(())
     }

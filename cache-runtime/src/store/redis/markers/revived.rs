@@ -1,8 +1,8 @@
-//! Looks for entries that a write had removed and that are there again.
+//! Tells from the entries themselves whether a server has kept a write.
 
 use std::sync::Arc;
 
-use redis::Value;
+use redis::{Pipeline, Value};
 
 use super::is_on;
 use super::log::Write;
@@ -49,12 +49,30 @@ pub(super) async fn any_on(
     Ok(false)
 }
 
-/// Whether any key has a value or a load whose epoch is older than the time given with it.
-async fn any_older(node: &Arc<Node>, keys: &[(&[u8], u64)]) -> Result<bool, StoreError> {
-    let mut commands = redis::pipe();
-    for (key, _) in keys {
-        commands.cmd("GETRANGE").arg(key).arg(0).arg(HEADER_LEN - 1);
+/// Leaves out the puts whose entry this server still has. If it cannot be asked, they all stay.
+pub(super) async fn without_kept_puts(node: &Node, topology: &Topology, writes: Vec<Write>) -> Vec<Write> {
+    let (puts, mut rest): (Vec<_>, Vec<_>) =
+        writes.into_iter().partition(|write| write.is_put && is_on(topology, write.target.address(), node));
+    for page in puts.chunks(PAGE) {
+        let commands = read_headers(page.iter().map(|put| put.target.address().bytes()));
+        // The server has only just come back, so its breaker may still be open.
+        let replies = node.query_on_new_connection(&commands).await.unwrap_or_default();
+        for (index, put) in page.iter().enumerate() {
+            let epoch = match replies.get(index) {
+                Some(Value::BulkString(header)) => value_epoch(header),
+                _ => None,
+            };
+            if epoch.is_none_or(|epoch| epoch.micros != put.oldest_epoch) {
+                rest.push(put.clone());
+            }
+        }
     }
+    rest
+}
+
+/// Whether any key has a value or a load whose epoch is older than the time given with it.
+async fn any_older(node: &Node, keys: &[(&[u8], u64)]) -> Result<bool, StoreError> {
+    let replies = node.query_pooled(read_headers(keys.iter().map(|&(key, _)| key))).await?;
     let is_older = |(reply, &(_, oldest_epoch)): (&Value, &(_, u64))| match reply {
         Value::BulkString(header) => LockState::read(header).is_some_and(|lock| {
             [lock.epoch, value_epoch(header)].into_iter().flatten().any(|epoch| epoch.micros < oldest_epoch)
@@ -63,5 +81,13 @@ async fn any_older(node: &Arc<Node>, keys: &[(&[u8], u64)]) -> Result<bool, Stor
         // What cannot be read, as in a slot that is moving, may be old.
         _ => true,
     };
-    Ok(node.query_pooled(commands).await?.iter().zip(keys).any(is_older))
+    Ok(replies.iter().zip(keys).any(is_older))
+}
+
+fn read_headers<'a>(keys: impl Iterator<Item = &'a [u8]>) -> Pipeline {
+    let mut commands = redis::pipe();
+    for key in keys {
+        commands.cmd("GETRANGE").arg(key).arg(0).arg(HEADER_LEN - 1);
+    }
+    commands
 }

@@ -142,14 +142,14 @@ impl Writer {
             return Ok(());
         }
         match position_in(self.socket.send(redis::cmd("GET").arg(self.key.bytes())).await?) {
-            Some(found) => self.compare(found),
+            Some(found) => self.compare(found).await,
             // It expired, `maxmemory` removed it, or the server's data is from before it was created.
             None => {
                 let mut writes = self.logged_after(0);
                 let created = self.created.unwrap_or(u64::MAX);
                 writes.iter_mut().for_each(|write| write.oldest_epoch = write.oldest_epoch.min(created));
                 if revived::any_on(&self.socket.node, &self.topology, &writes).await? {
-                    self.report_lost_after(0);
+                    self.report_lost_after(0).await;
                 }
                 self.warmed = None;
             }
@@ -165,7 +165,7 @@ impl Writer {
         match position_in(self.socket.send(&set).await?) {
             // Behind a proxy, a connection outlasts a failover.
             Some(found) => {
-                self.compare(found);
+                self.compare(found).await;
                 self.created = created;
             }
             None => self.created = Some(micros_after(self.socket.node.clock.now())),
@@ -174,9 +174,9 @@ impl Writer {
         Ok(())
     }
 
-    fn compare(&mut self, found: Position) {
+    async fn compare(&mut self, found: Position) {
         if self.written.is_some_and(|written| found < written) {
-            self.report_lost_after(found);
+            self.report_lost_after(found).await;
         }
         self.written = Some(found);
     }
@@ -188,7 +188,7 @@ impl Writer {
             let mut writes = self.logged_after(after);
             writes.retain(|write| write.sent < self.socket.closed);
             if revived::any_on(&self.socket.node, &self.topology, &writes).await? {
-                self.report_lost_after(after);
+                self.report_lost_after(after).await;
             }
             self.unmarked = Some(Unmarked { after, first_sent: self.socket.closed });
         }
@@ -202,7 +202,7 @@ impl Writer {
             let writes = self.logged_after(0);
             for node in self.topology.primaries() {
                 if revived::any_on(node, &self.topology, &writes).await? {
-                    self.report_lost_after(0);
+                    self.report_lost_after(0).await;
                     break;
                 }
             }
@@ -221,8 +221,13 @@ impl Writer {
     }
 
     /// Names those of other shards too, since their values may have been loaded from a revived one.
-    fn report_lost_after(&self, position: Position) {
-        let lost: Vec<_> = self.logged_after(position).into_iter().map(|write| write.target).collect();
+    async fn report_lost_after(&self, position: Position) {
+        let lost =
+            revived::without_kept_puts(&self.socket.node, &self.topology, self.logged_after(position)).await;
+        let lost: Vec<_> = lost.into_iter().map(|write| write.target).collect();
+        if lost.is_empty() {
+            return;
+        }
         let (server, evictions) = (&self.socket.node.name, lost.len());
         tracing::warn!(server, evictions, "Redis has lost writes, so evictions are repeated");
         self.router.common.notify(Notice::Lost(&lost));
