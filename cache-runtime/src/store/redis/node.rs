@@ -140,6 +140,7 @@ impl Node {
     }
 
     /// Sends rare, quick commands, from any executor.
+    #[cfg(feature = "cluster")]
     pub(super) async fn query(self: &Arc<Self>, commands: Pipeline) -> Result<Vec<Value>, StoreError> {
         let node = Arc::clone(self);
         let send = async move { node.send(&Transport::Shared(Arc::clone(&node.control)), &commands).await };
