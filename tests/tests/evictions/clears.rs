@@ -10,13 +10,6 @@ use tokio::task::JoinHandle;
 
 use crate::fixtures::*;
 
-async fn behind_proxy() -> (Redis, Proxy, CacheRuntime) {
-    let redis = Redis::start();
-    let proxy = Proxy::start(redis.port());
-    let runtime = connect(proxy.url()).await;
-    (redis, proxy, runtime)
-}
-
 fn spawn_clear(runtime: &CacheRuntime, cache: &str) -> JoinHandle<Result<(), CacheError>> {
     let cache = runtime.cache(cache);
     tokio::spawn(async move { cache.clear().await })

@@ -12,7 +12,7 @@ fn book(id: u32) -> String {
 }
 
 /// Two cached books on one shard, of which the second has been evicted and loaded again.
-async fn two_books<'a>(cluster: &'a Cluster) -> (CacheRuntime, Cache, &'a Redis, [u32; 2]) {
+async fn two_books(cluster: &Cluster) -> (CacheRuntime, Cache, &Redis, [u32; 2]) {
     let runtime = connect(cluster_url(cluster)).await;
     let (books, shard) = (runtime.cache("books"), cluster.owner(book(0)));
     let other = ids_on(cluster, shard, "books").nth(1).unwrap();
@@ -22,6 +22,15 @@ async fn two_books<'a>(cluster: &'a Cluster) -> (CacheRuntime, Cache, &'a Redis,
         read(&books, id, 1).await;
     }
     (runtime, books, shard, [0, other])
+}
+
+/// As `two_books`, and then the first is evicted after a snapshot.
+async fn eviction_after_snapshot(cluster: &Cluster) -> (CacheRuntime, Cache, &Redis, [u32; 2]) {
+    let (runtime, books, shard, [lost, kept]) = two_books(cluster).await;
+    shard.run("SAVE");
+    evict(&books, lost..lost + 1).await;
+    marked_on_shard(&runtime, cluster, shard).await;
+    (runtime, books, shard, [lost, kept])
 }
 
 async fn stop_replicating(replica: &Redis, primary: &Redis) {
@@ -90,10 +99,7 @@ async fn an_idle_process_notices_the_quick_restart_of_any_shard() {
 #[tokio::test]
 async fn a_marker_whose_slot_has_moved_neither_repeats_nor_hides_a_loss() {
     let cluster = Cluster::start_without_replicas();
-    let (runtime, books, shard, [lost, kept]) = two_books(&cluster).await;
-    shard.run("SAVE");
-    evict(&books, lost..lost + 1).await;
-    marked_on_shard(&runtime, &cluster, shard).await;
+    let (runtime, books, shard, [lost, kept]) = eviction_after_snapshot(&cluster).await;
 
     let target = cluster.other_primary(shard);
     cluster.move_slots([cluster.slot(&markers(shard)[0])], target).await;
@@ -108,10 +114,7 @@ async fn a_marker_whose_slot_has_moved_neither_repeats_nor_hides_a_loss() {
 #[tokio::test]
 async fn a_loss_is_found_though_the_marker_moved_away_unseen() {
     let cluster = Cluster::start_without_replicas();
-    let (runtime, books, shard, [lost, _]) = two_books(&cluster).await;
-    shard.run("SAVE");
-    evict(&books, lost..lost + 1).await;
-    marked_on_shard(&runtime, &cluster, shard).await;
+    let (_runtime, _, shard, [lost, _]) = eviction_after_snapshot(&cluster).await;
 
     // An idle process looks at the slots only every few seconds.
     cluster.move_slots([cluster.slot(&markers(shard)[0])], cluster.other_primary(shard)).await;

@@ -1,8 +1,16 @@
 use std::ops::Range;
 
 use cache_runtime::{Cache, CacheError, CacheRuntime, Key, cache_key};
+use cache_tests::connect;
 use futures_util::future::join_all;
-use testkit::{Cluster, Redis, eventually};
+use testkit::{Cluster, Proxy, Redis, eventually};
+
+pub async fn behind_proxy() -> (Redis, Proxy, CacheRuntime) {
+    let redis = Redis::start();
+    let proxy = Proxy::start(redis.port());
+    let runtime = connect(proxy.url()).await;
+    (redis, proxy, runtime)
+}
 
 pub fn key(id: u32) -> Key {
     cache_key!("{id}")

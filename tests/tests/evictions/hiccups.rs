@@ -5,7 +5,7 @@ use std::time::Duration;
 use cache_runtime::CacheRuntime;
 use cache_tests::{builder, connect};
 use futures_util::future::join_all;
-use testkit::{Links, Proxy, Redis, eventually};
+use testkit::{Links, Redis, eventually};
 
 use crate::fixtures::*;
 
@@ -42,9 +42,7 @@ async fn a_stall_deletes_no_good_entry() {
 
 #[tokio::test]
 async fn lost_connections_delete_no_good_entry() {
-    let redis = Redis::start();
-    let proxy = Proxy::start(redis.port());
-    let runtime = connect(proxy.url()).await;
+    let (redis, proxy, runtime) = behind_proxy().await;
     write(&runtime).await;
     redis.reset_command_counts();
     for links in [Links::All, Links::Subscribers, Links::Data] {
@@ -56,9 +54,7 @@ async fn lost_connections_delete_no_good_entry() {
 
 #[tokio::test]
 async fn a_cut_before_the_marker_is_written_deletes_no_good_entry() {
-    let redis = Redis::start();
-    let proxy = Proxy::start(redis.port());
-    let runtime = connect(proxy.url()).await;
+    let (redis, proxy, runtime) = behind_proxy().await;
     let marker_write = proxy.hold_next_request("#marker");
     write(&runtime).await;
     marker_write.caught().await;
@@ -78,9 +74,7 @@ async fn a_restart_with_all_data_deletes_no_good_entry() {
 
 #[tokio::test]
 async fn a_snapshot_just_before_the_marker_is_written_keeps_its_puts() {
-    let redis = Redis::start();
-    let proxy = Proxy::start(redis.port());
-    let runtime = connect(proxy.url()).await;
+    let (redis, proxy, runtime) = behind_proxy().await;
     marked(&runtime, &redis).await;
     let marker_write = proxy.hold_next_request("#marker");
     runtime.cache("books").put(key(1), &1_u32).await.unwrap();
@@ -95,9 +89,7 @@ async fn a_snapshot_just_before_the_marker_is_written_keeps_its_puts() {
 
 #[tokio::test]
 async fn a_marker_that_redis_removed_deletes_no_good_entry() {
-    let redis = Redis::start();
-    let proxy = Proxy::start(redis.port());
-    let runtime = connect(proxy.url()).await;
+    let (redis, proxy, runtime) = behind_proxy().await;
     write(&runtime).await;
     marked(&runtime, &redis).await;
 
@@ -125,9 +117,7 @@ async fn a_marker_that_redis_removed_deletes_no_good_entry() {
 
 #[tokio::test]
 async fn an_eviction_does_not_wait_for_the_marker() {
-    let redis = Redis::start();
-    let proxy = Proxy::start(redis.port());
-    let runtime = connect(proxy.url()).await;
+    let (redis, proxy, runtime) = behind_proxy().await;
     let books = runtime.cache("books");
     marked(&runtime, &redis).await;
 

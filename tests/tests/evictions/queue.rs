@@ -5,7 +5,7 @@ use std::ops::Range;
 use cache_runtime::{CacheError, CacheRuntime, Settings, cache_key};
 use cache_tests::connect;
 use futures_util::future::join_all;
-use testkit::{Proxy, Redis, soon};
+use testkit::{Redis, soon};
 
 use crate::fixtures::*;
 
@@ -66,9 +66,7 @@ async fn a_full_queue_clears_only_the_cache_that_filled_it() {
 
 #[tokio::test]
 async fn a_queued_eviction_holds_up_only_the_readers_of_its_key_and_they_share_it() {
-    let redis = Redis::start();
-    let proxy = Proxy::start(redis.port());
-    let runtime = connect(proxy.url()).await;
+    let (redis, proxy, runtime) = behind_proxy().await;
     let books = runtime.cache("books");
     loads(&books, 0..100, 1).await;
 

@@ -63,9 +63,7 @@ async fn a_snapshot_from_before_the_marker_brings_no_value_back() {
 
 #[tokio::test]
 async fn a_crash_before_the_marker_is_written_brings_no_value_back() {
-    let redis = Redis::start();
-    let proxy = Proxy::start(redis.port());
-    let runtime = connect(proxy.url()).await;
+    let (redis, proxy, runtime) = behind_proxy().await;
     versions(&runtime, 1).await;
     marked(&runtime, &redis).await;
     redis.run("SAVE");

@@ -74,15 +74,21 @@ impl Writer {
                 Ok(()) if self.slot_has_moved => return,
                 Ok(()) => {
                     pauses = retry_pauses();
-                    sleep(PAUSE).await;
-                    let _ = timeout(HEARTBEAT, self.wake.notified()).await;
+                    self.wait_for_work().await;
                 }
+                // The server is being probed already, and its return wakes this task.
+                Err(_) if !self.socket.node.is_reachable() => self.wait_for_work().await,
                 Err(cause) => {
                     tracing::debug!(server = self.socket.node.name, %cause, "could not update the marker");
                     sleep(pauses.next().unwrap_or(HEARTBEAT)).await;
                 }
             }
         }
+    }
+
+    async fn wait_for_work(&self) {
+        sleep(PAUSE).await;
+        let _ = timeout(HEARTBEAT, self.wake.notified()).await;
     }
 
     fn follow_topology(&mut self) {
@@ -146,6 +152,7 @@ impl Writer {
             // It expired, `maxmemory` removed it, or the server's data is from before it was created.
             None => {
                 let mut writes = self.logged_after(0);
+                // In the last case, whatever has come back is older than the marker too.
                 let created = self.created.unwrap_or(u64::MAX);
                 writes.iter_mut().for_each(|write| write.oldest_epoch = write.oldest_epoch.min(created));
                 if revived::any_on(&self.socket.node, &self.topology, &writes).await? {
