@@ -73,14 +73,23 @@ async fn noeviction_holds_its_limit_when_misses_and_evictions_travel_together() 
     let server = Redis::start_with(&["--maxmemory-policy", "noeviction"]);
     let texts = connect(server.url()).await.cache("texts");
     server.run(("CONFIG", "SET", "maxmemory", server.info::<u64>("used_memory").unwrap() + ROOM));
-    join_all((0..16).map(async |worker| {
+    let loads = join_all((0..16).map(async |worker| {
         for id in (worker..1600).step_by(16) {
-            let load = texts.get_or_load(cache_key!("{id}"), || async { Ok::<_, CacheError>(text(id, 1)) });
-            let (evicted, loaded) = tokio::join!(texts.evict(cache_key!("absent")), load);
-            assert!(evicted.is_ok() && loaded.is_ok());
+            let load = || async { Ok::<_, CacheError>(text(id, 1)) };
+            texts.get_or_load(cache_key!("{id}"), load).await.unwrap();
         }
-    }))
-    .await;
+    }));
+    let evictions = join_all((0..4).map(async |_| {
+        loop {
+            texts.evict(cache_key!("absent")).await.unwrap();
+        }
+    }));
+    // Polled first, the evictions lead each script call.
+    tokio::select! {
+        biased;
+        _ = evictions => {}
+        _ = loads => {}
+    }
     let keys: Vec<String> = server.query(("KEYS", "*"));
     let stored: u64 = keys.iter().map(|key| server.query::<u64>(("STRLEN", key))).sum();
     assert!(stored < 2 * ROOM, "{stored} bytes");

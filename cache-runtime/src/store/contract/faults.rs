@@ -172,9 +172,9 @@ async fn a_slow_server_under_light_load_fails_nothing() {
 }
 
 #[tokio::test]
-async fn one_call_may_take_many_timeouts_if_it_has_many_keys() {
-    let (_redis, proxy, subject) = behind_proxy(SECOND).await;
-    proxy.delay_replies(SECOND / 20);
+async fn one_call_may_outlast_the_timeout_if_it_has_many_keys() {
+    let (_redis, proxy, subject) = behind_proxy(3 * SECOND).await;
+    proxy.delay_replies(Duration::from_millis(150));
     let addresses: Vec<_> = (0..30_000).map(|_| subject.key().address).collect();
     let last = subject.key().filled(b"last").await;
     let replies = subject.read(&[addresses, vec![last.address.clone()]].concat(), Source::Primary).await;
