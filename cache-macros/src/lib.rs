@@ -24,10 +24,10 @@ use proc_macro::TokenStream;
 /// |---|---|
 /// | The entry | `cache` (required), `key`, `skip`, `tags`, `codec`, `lossy`, `version` |
 /// | The lock | `wait`, `lease`, `max_hold`, `on_wait_timeout`, `load_timeout`, `map_err` |
-/// | What is stored | `when`, `unless`, `negative_ttl`, `not_found` |
+/// | What is stored | `when`, `unless`, `negative_ttl`, `not_found`, `not_found_if` |
 /// | Expiry | `ttl`, `ttl_from`, `jitter`, `stale_while_revalidate`, `refresh_ahead`, `xfetch`, `refresh` |
 /// | Protection | `stale_if_error`, `on_outage`, `max_concurrent_loads`, `max_loads_per_second` |
-/// | Hot keys | `local_ttl`, `read_from_replicas` |
+/// | Hot keys | `local_ttl`, `local_only`, `read_from_replicas` |
 /// | Wiring | `runtime`, `crate` |
 ///
 /// Whatever the body uses, `self` included, must be in `key` or in `skip`.
@@ -45,7 +45,7 @@ pub fn distributed_cacheable(options: TokenStream, item: TokenStream) -> TokenSt
 /// ```
 ///
 /// A function that returns a `Vec` adds `key_of = |book| book.id`. The other options are those of
-/// [`macro@distributed_cacheable`], without `not_found` and `refresh`.
+/// [`macro@distributed_cacheable`], without `not_found`, `not_found_if` and `refresh`.
 #[proc_macro_attribute]
 pub fn distributed_cacheable_batch(options: TokenStream, item: TokenStream) -> TokenStream {
     Attribute::Batch.apply(options.into(), item.into()).into()

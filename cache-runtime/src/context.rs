@@ -3,8 +3,12 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
-use crate::engine::{Engine, Evictable, Evictor, Loading};
+use crate::address::Evictable;
+use crate::engine::{Engine, Lease};
+use crate::entry::Token;
+use crate::evictor::Evictor;
 use crate::observe::Outcome;
 
 tokio::task_local! {
@@ -21,11 +25,31 @@ pub(crate) enum Mode {
 
 #[derive(Clone, Default)]
 pub(crate) struct Context {
+    /// From `CacheRuntime::scope`.
     pub engine: Option<Arc<Engine>>,
     pub mode: Mode,
-    pub loading: Option<Arc<Loading>>,
+    pub enclosing: Enclosing,
     pub transaction: Option<Arc<Transaction>>,
+    /// Where `with_outcome` wants the outcome.
     pub outcome: Option<Arc<Mutex<Outcome>>>,
+}
+
+/// The bodies that a call runs inside.
+#[derive(Clone, Default)]
+pub(crate) struct Enclosing {
+    /// One for each body, to tell when a call would wait for itself.
+    pub tokens: SmallVec<[Token; 2]>,
+    /// Whether any of them fills a cache, and does not just hold a lock.
+    pub is_loading: bool,
+    pub has_permit: bool,
+    /// The innermost `#[distributed_lock]`.
+    pub lock: Option<Arc<Lease>>,
+}
+
+impl Enclosing {
+    pub(crate) fn current() -> Self {
+        Context::read(|context| context.enclosing.clone()).unwrap_or_default()
+    }
 }
 
 impl Context {

@@ -1,13 +1,15 @@
 //! The bytes of an entry: a lock section that the store's scripts change, then a value section that
 //! only processes read. `docs/how-it-works.md` has the layout.
 
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, Bytes};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::address::Address;
-use crate::time::{LONGEST, StoreTime, millis};
+use crate::time::{StoreTime, millis};
 use crate::value::Encoding;
 
 /// The last byte is the format version.
@@ -21,15 +23,18 @@ pub(crate) const HEADER_LEN: usize = LOCK_LEN + 59;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Token(pub u64);
 
-impl Token {
-    pub(crate) fn random() -> Self {
-        use std::hash::{BuildHasher, RandomState};
-        if cfg!(test) {
-            // The history test replays a run from its seed.
-            return Self(fastrand::u64(1..));
-        }
-        // Seeded by the operating system: processes that start together must not draw the same tokens.
-        Self(RandomState::new().hash_one(()).max(1))
+/// Hands out tokens that are evenly spread and never repeat.
+pub(crate) struct Tokens(pub AtomicU64);
+
+impl Tokens {
+    /// Seeded by the operating system: processes that start together must not draw the same tokens.
+    pub(crate) fn new() -> Self {
+        Self(RandomState::new().hash_one(()).into())
+    }
+
+    pub(crate) fn next(&self) -> Token {
+        const ODD_GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
+        Token(self.0.fetch_add(ODD_GOLDEN_RATIO, Relaxed).max(1))
     }
 }
 
@@ -143,6 +148,13 @@ impl Stamp {
     }
 }
 
+/// The epoch and the tag generations under which a value is loaded. Any eviction that concerns it changes one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LoadId {
+    pub epoch: Epoch,
+    pub stamp: Stamp,
+}
+
 /// What a value section holds.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Content {
@@ -151,6 +163,13 @@ pub(crate) enum Content {
     None,
     /// It returned its `not_found` error, or a batch left the id out.
     NotFound,
+}
+
+impl Content {
+    #[inline]
+    pub(crate) fn is_absence(self) -> bool {
+        !matches!(self, Self::Value(_))
+    }
 }
 
 /// What the value section says about its payload.
@@ -164,15 +183,56 @@ pub(crate) struct ValueHeader {
     pub stamp: Stamp,
 }
 
+/// A value section whose checksum has been verified.
+#[derive(Clone)]
+pub(crate) struct StoredValue {
+    pub id: ValueId,
+    pub header: ValueHeader,
+    pub payload: Bytes,
+}
+
+impl StoredValue {
+    pub(crate) fn new(entry: &Bytes, header: ValueHeader) -> Self {
+        Self { id: ValueId::of(entry), header, payload: entry.slice(HEADER_LEN..) }
+    }
+}
+
 /// A value section that fails its checksum, or bytes in a format that this release does not know.
 #[derive(Debug)]
 pub(crate) struct Damaged;
 
 impl ValueHeader {
-    /// How long the value was fresh when stored, or longer if its load was taken over.
-    pub(crate) fn life(&self) -> Duration {
-        let opened = StoreTime(self.epoch.map_or(0, |epoch| epoch.micros / 1000));
-        opened.plus(self.load_time).until(self.expires).min(LONGEST)
+    /// For a value that was loaded without the lock, and goes only to callers in this process.
+    pub(crate) fn unstored(content: Content, version: u32) -> Self {
+        let (expires, load_time, stamp) = Default::default();
+        Self { epoch: None, expires, load_time, version, content, stamp }
+    }
+
+    /// The same value from a load that ended at `ended`. With no `life` it is only for that load's waiters.
+    pub(crate) fn of_load(self, load: LoadId, ended: StoreTime, life: Option<Duration>) -> Self {
+        Self {
+            epoch: Some(load.epoch),
+            stamp: load.stamp,
+            // From the epoch's start, also after a takeover, so that readers can tell when the load ended.
+            load_time: StoreTime(load.epoch.micros / 1000).until(ended),
+            expires: life.map_or(StoreTime::default(), |life| ended.plus(life)),
+            ..self
+        }
+    }
+
+    pub(crate) fn load(&self) -> Option<LoadId> {
+        self.epoch.map(|epoch| LoadId { epoch, stamp: self.stamp })
+    }
+
+    /// When its load ended.
+    #[inline]
+    pub(crate) fn loaded(&self) -> StoreTime {
+        StoreTime(self.epoch.map_or(0, |epoch| epoch.micros / 1000)).plus(self.load_time)
+    }
+
+    /// Whether it expired in 1970, which no stale window of any release reaches back to.
+    pub(crate) fn is_for_waiters(&self) -> bool {
+        self.expires == StoreTime::default()
     }
 
     /// The header and payload of an entry's value, if it has one.
@@ -202,7 +262,7 @@ impl ValueHeader {
     }
 
     /// Makes a whole, unlocked entry of [`HEADER_LEN`] spare bytes followed by the payload.
-    pub(crate) fn seal(&self, address: &Address, entry: &mut [u8]) {
+    pub(crate) fn write(&self, address: &Address, entry: &mut [u8]) {
         let (mut front, checked) = entry.split_at_mut(LOCK_LEN + CHECKSUM_LEN);
         let (kind, codec, shape) = match self.content {
             Content::Value(Encoding { codec, shape }) => (0, codec, shape),
@@ -243,7 +303,7 @@ mod tests {
             content: Content::Value(Encoding { codec: 1, shape: 9 }),
             stamp: Stamp(5),
         }
-        .seal(address, &mut entry);
+        .write(address, &mut entry);
         entry
     }
 

@@ -31,17 +31,6 @@ pub enum CacheError {
         limit: Duration,
     },
 
-    /// Two loads that this call waited for failed, with errors that could not be passed on.
-    #[error(
-        "{subject}: two loads by other callers failed in a row, and their errors could not be shared \
-         (an error must be `Clone` for that, or be named in `not_found`)"
-    )]
-    #[non_exhaustive]
-    LoadFailed {
-        #[doc(hidden)]
-        subject: Subject,
-    },
-
     /// A body asked for the key that it is itself loading or holding.
     #[error("{subject}: the body asked for its own key, and would wait for itself")]
     #[non_exhaustive]
@@ -101,7 +90,6 @@ impl CacheError {
         match self {
             Self::WaitTimeout { subject, .. }
             | Self::LoadTimeout { subject, .. }
-            | Self::LoadFailed { subject }
             | Self::Reentrant { subject }
             | Self::Unavailable { subject, .. }
             | Self::EvictionQueued { subject, .. }

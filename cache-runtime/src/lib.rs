@@ -12,6 +12,7 @@ mod engine;
 mod entry;
 mod error;
 mod evictor;
+mod exclusive;
 mod flow;
 #[cfg(test)]
 mod history;

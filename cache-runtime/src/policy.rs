@@ -10,6 +10,7 @@ const DEFAULT_TTL: Duration = Duration::from_secs(10 * 60);
 const LEAST_MAX_HOLD: Duration = Duration::from_secs(15);
 /// Anything shorter would lapse between renewals.
 const LEAST_LEASE: Duration = Duration::from_millis(10);
+const LEAST_PATIENCE: Duration = Duration::from_millis(250);
 
 /// What a caller does when it gives up waiting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +54,9 @@ pub struct Policy {
     pub on_outage: OnOutage,
     pub version: u32,
     pub read_from_replicas: bool,
+    pub local_only: bool,
+    /// Whether each value says how long it lives, so that there is no default `ttl`.
+    pub has_ttl_from: bool,
 }
 
 /// How a stored value stands for one caller.
@@ -64,6 +68,8 @@ pub(crate) enum Age {
     /// Past its TTL, and served while a refresh runs.
     Stale,
     Expired,
+    /// Its tags are not the caller's, or one of them has been evicted.
+    Evicted,
 }
 
 impl Age {
@@ -73,7 +79,7 @@ impl Age {
         match self {
             Self::Fresh | Self::Due => Some(if_fresh),
             Self::Stale => Some(Outcome::Stale),
-            Self::Expired => None,
+            Self::Expired | Self::Evicted => None,
         }
     }
 }
@@ -99,7 +105,17 @@ impl Policy {
         on_outage: OnOutage::Load,
         version: 0,
         read_from_replicas: false,
+        local_only: false,
+        has_ttl_from: false,
     };
+
+    /// A second holder does more harm than a second load, so a lock's lease outlasts longer faults.
+    pub const LOCK: Self = Self { lease: Duration::from_secs(10), ..Self::DEFAULT };
+
+    /// How long a caller follows a leader that is not loading anything that it could use.
+    pub(crate) fn patience(&self) -> Duration {
+        (self.wait / 4).clamp(LEAST_PATIENCE, LONGEST)
+    }
 
     pub(crate) fn lease(&self) -> Duration {
         self.lease.clamp(LEAST_LEASE, LONGEST)
@@ -134,12 +150,28 @@ impl Policy {
         Some(life.mul_f64(1.0 - jitter * fastrand::f64()).max(Duration::from_millis(1)))
     }
 
+    /// The oldest value that this caller takes as fresh, whoever wrote it.
+    #[inline]
+    pub(crate) fn max_age(&self, is_absence: bool) -> Duration {
+        match self.negative_ttl {
+            Some(negative_ttl) if is_absence => negative_ttl,
+            _ => self.ttl.unwrap_or(if self.has_ttl_from { LONGEST } else { DEFAULT_TTL }),
+        }
+    }
+
+    /// When an entry stops being fresh for this caller.
+    #[inline]
+    pub(crate) fn expiry(&self, header: &ValueHeader) -> StoreTime {
+        header.expires.min(header.loaded().plus(self.max_age(header.content.is_absence())))
+    }
+
     #[inline]
     pub(crate) fn age(&self, header: &ValueHeader, now: StoreTime) -> Age {
-        if now < header.expires {
+        let expiry = self.expiry(header);
+        if now < expiry {
             let early = self.refresh_lead(header, || -fastrand::f64().ln());
-            if early.is_some_and(|early| now.plus(early) >= header.expires) { Age::Due } else { Age::Fresh }
-        } else if now < header.expires.plus(self.stale_while_revalidate.unwrap_or_default()) {
+            if early.is_some_and(|early| now.plus(early) >= expiry) { Age::Due } else { Age::Fresh }
+        } else if now < expiry.plus(self.stale_while_revalidate.unwrap_or_default()) {
             Age::Stale
         } else {
             Age::Expired
@@ -149,14 +181,14 @@ impl Policy {
     /// Until when a caller may go without looking at Redis and still start no refresh late.
     pub(crate) fn quiet_until(&self, header: &ValueHeader) -> StoreTime {
         // XFetch draws more than 10 once in 22,000 calls.
-        header.expires.minus(self.refresh_lead(header, || 10.0).unwrap_or_default())
+        self.expiry(header).minus(self.refresh_lead(header, || 10.0).unwrap_or_default())
     }
 
     /// How long before expiry a refresh starts. `draw` gives XFetch's `-ln(random)`.
     #[inline]
     fn refresh_lead(&self, header: &ValueHeader, draw: impl FnOnce() -> f64) -> Option<Duration> {
         let ahead = self.refresh_ahead.map(|window| {
-            let life = header.life();
+            let life = header.loaded().until(self.expiry(header));
             // An entry that the window outlasts, a negative one say, would be due as soon as stored.
             let window = if window < life { window } else { life / 2 };
             // Drawn from the entry, so that every process agrees and traffic does not move it. The

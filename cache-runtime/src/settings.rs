@@ -47,6 +47,8 @@ pub struct Settings {
     /// The size of the store that stands in for Redis in [`Builder::in_memory`](crate::Builder::in_memory).
     /// Default: 256 MiB.
     pub max_in_memory_bytes: usize,
+    /// How many values of `local_only` functions are kept. Default: 10,000.
+    pub max_local_only_values: usize,
     /// How many failed evictions wait for Redis before they turn into clears. Default: 10,000.
     pub max_queued_evictions: usize,
     /// Overrides by cache name.
@@ -64,6 +66,7 @@ impl Default for Settings {
             max_value_bytes: 64 * MIB,
             max_local_bytes: 64 * MIB,
             max_in_memory_bytes: DEFAULT_IN_MEMORY_BYTES,
+            max_local_only_values: 10_000,
             max_queued_evictions: 10_000,
             caches: BTreeMap::new(),
         }
@@ -80,6 +83,7 @@ impl fmt::Debug for Settings {
             .field("max_value_bytes", &self.max_value_bytes)
             .field("max_local_bytes", &self.max_local_bytes)
             .field("max_in_memory_bytes", &self.max_in_memory_bytes)
+            .field("max_local_only_values", &self.max_local_only_values)
             .field("max_queued_evictions", &self.max_queued_evictions)
             .field("caches", &self.caches)
             .finish_non_exhaustive()

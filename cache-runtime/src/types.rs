@@ -28,11 +28,13 @@ impl<X: Clone + Send + Sync + 'static> Cloner<X> {
     }
 }
 
-/// The error variant that means absence.
-#[doc(hidden)]
-pub struct NotFound<E> {
-    pub matches: fn(&E) -> bool,
-    pub make: fn() -> E,
+impl<X: Clone + Send + Sync + 'static> Cloner<Option<X>> {
+    /// Copies `Some(x)` as `x`, so that functions that return `X` and `Option<X>` can share it.
+    pub(crate) const UNWRAPPING: Self = Self {
+        erase: |value| Box::new(value.clone().expect("`None` is kept as absence")),
+        restore: |erased| erased.downcast_ref().cloned().map(Some),
+        type_id: TypeId::of::<X>,
+    };
 }
 
 /// A function that returns no `Result` has `E = Infallible`.
@@ -43,7 +45,8 @@ pub struct Types<T, E> {
     pub fail: Option<fn(CacheError) -> E>,
     pub errors: Option<Cloner<E>>,
     pub local: Option<Cloner<T>>,
-    pub not_found: Option<NotFound<E>>,
+    /// Recognises the error that means absence.
+    pub is_not_found: Option<fn(&E) -> bool>,
 }
 
 // Deriving these would demand them of the type parameters.
@@ -57,25 +60,26 @@ macro_rules! copy_for_any {
         }
     )*};
 }
-copy_for_any!(Cloner<X>, NotFound<E>, Types<T, E>);
+copy_for_any!(Cloner<X>, Types<T, E>);
 pub(crate) use copy_for_any;
 
 impl<T, E> Types<T, E> {
-    /// `Ok(None)` is "not found", for a caller that `can_miss`. Either kind of absence stands in for
+    /// `Ok(None)` is "not found", for a caller that `can_be_not_found`. Either kind of absence stands in for
     /// the other, so that functions with different signatures can share entries.
     #[inline]
     pub(crate) fn decode(
         &self,
         content: Content,
         payload: &[u8],
-        can_miss: bool,
+        can_be_not_found: bool,
     ) -> Result<Option<T>, DecodeError> {
         match content {
             Content::Value(encoding) => self.format.decode(encoding, payload).map(Some),
-            Content::NotFound if can_miss => Ok(None),
-            Content::None | Content::NotFound => Some(self.format.none())
-                .filter(|none| none.is_some() || can_miss)
-                .ok_or(DecodeError::Mismatch),
+            Content::NotFound if can_be_not_found => Ok(None),
+            Content::None | Content::NotFound => match self.format.none() {
+                None if !can_be_not_found => Err(DecodeError::Mismatch),
+                none => Ok(none),
+            },
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
+use syn::Type;
 use syn::spanned::Spanned;
-use syn::{Index, Type};
 
 use super::Expansion;
 use super::body::{rebinding, take};
@@ -11,28 +11,16 @@ use crate::parse::{Argument, Passing};
 use crate::tokens::{at, relocate};
 
 impl Expansion<'_> {
-    /// The body may run again, for ids whose loader elsewhere failed, so the other arguments are handed from
-    /// run to run. For `(tx: &mut Tx, region: String, ids: &[u64])`:
-    ///
-    /// ```text
-    /// batch(…, ids, items, (tx, region), |mut state, missing| async move {
-    ///     let output = { let (tx, region, ids) = (&mut *state.0, state.1.clone(), &missing); async move { … } }.await;
-    ///     (state, output)
-    /// }).await
-    /// ```
+    /// `batch(…, ids, items, move |missing| async move { let ids = &missing; body }).await`
     pub(super) fn batch(&self) -> TokenStream {
         let each = self.options.each.as_ref().expect("validation requires `each`");
         let is_ids = |argument: &&Argument| each.is_over(&argument.name);
         let ids = self.function.arguments.iter().find(is_ids).expect("validation finds the argument");
-        let others: Vec<_> = self.function.arguments_of_body().filter(|argument| !is_ids(argument)).collect();
 
         let (private, variable) = (&self.private, &each.variable);
         let (site, types, when) = (self.site(), self.types(&quote!(__rows.value())), self.when());
-        let (rows, item, ttl_of, body) = (self.rows(), self.item(), self.ttl_of(), self.rebound_body());
+        let (rows, item, ttl_of, body) = (self.rows(), self.item(), self.ttl_of(), self.block());
         let (all_ids, missing_ids) = self.ids(ids);
-        let taken = others.iter().map(|argument| take(argument));
-        let patterns = others.iter().map(|argument| rebinding(argument));
-        let lent = others.iter().enumerate().map(|(index, argument)| self.lend(index, argument));
         quote! {
             #site
             let __rows = #rows;
@@ -41,15 +29,12 @@ impl Expansion<'_> {
             let __ids = #all_ids;
             let __items = __ids.items(__when, |#variable| #item);
             __returns.output(
-                #private::batch(__site, __ids, __items, __rows, __types, #ttl_of, (#(#taken,)*), |mut __state, __missing| async move {
-                    let __output = {
-                        #(#[allow(unused_variables)] let #patterns = #lent;)*
+                #private::batch(__site, __ids, __items, __rows, __types, #ttl_of, move |__missing| {
+                    __returns.lift(async move {
                         #[allow(unused_variables)]
                         #missing_ids
-                        __returns.lift(async move #body)
-                    }
-                    .await;
-                    (__state, __output)
+                        #body
+                    })
                 })
                 .await,
             )
@@ -75,16 +60,6 @@ impl Expansion<'_> {
                 quote!(let #pattern: &#elem = &__missing;),
             ),
             _ => (quote_spanned!(span=> #private::ids(#taken)), quote!(let #pattern = __missing;)),
-        }
-    }
-
-    fn lend(&self, index: usize, argument: &Argument) -> TokenStream {
-        let span = at(argument.name.span());
-        let (private, index) = (relocate(&self.private, span), Index { span, ..Index::from(index) });
-        match argument.passing {
-            Passing::Exclusive => quote!(&mut *__state.#index),
-            Passing::Shared => quote!(__state.#index),
-            Passing::Owned => quote_spanned!(span=> #private::for_one_run(&__state.#index)),
         }
     }
 }

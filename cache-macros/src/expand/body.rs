@@ -48,8 +48,12 @@ impl Expansion<'_> {
     }
 
     pub(super) fn body(&self) -> TokenStream {
-        let block = self.typed(&self.function.body);
+        let block = self.block();
         quote!(async move #block)
+    }
+
+    pub(super) fn block(&self) -> TokenStream {
+        self.typed(&self.function.body)
     }
 
     /// The body as a block that reads its arguments from the variables of [`rebinding`].
@@ -131,11 +135,12 @@ impl VisitMut for RenameSelf {
     }
 
     fn visit_macro_mut(&mut self, call: &mut syn::Macro) {
-        call.tokens = rename_in_macro(call.tokens.clone());
+        call.tokens = rename_self(call.tokens.clone());
     }
 }
 
-fn rename_in_macro(tokens: TokenStream) -> TokenStream {
+/// Renames `self` in tokens that have not been parsed.
+pub fn rename_self(tokens: TokenStream) -> TokenStream {
     let mut tokens: Vec<_> = tokens.into_iter().collect();
     for index in 0..tokens.len() {
         let (token, after) = tokens[index..].split_first_mut().expect("the index is in range");
@@ -146,7 +151,7 @@ fn rename_in_macro(tokens: TokenStream) -> TokenStream {
             TokenTree::Literal(literal) => rename_in_format_string(literal),
             TokenTree::Group(group) => {
                 let span = group.span();
-                *group = Group::new(group.delimiter(), rename_in_macro(group.stream()));
+                *group = Group::new(group.delimiter(), rename_self(group.stream()));
                 group.set_span(span);
             }
             _ => {}

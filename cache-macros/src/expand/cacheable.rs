@@ -4,26 +4,27 @@ use proc_macro2::TokenStream;
 use quote::{format_ident, quote, quote_spanned};
 
 use super::Expansion;
-use super::body::{rebinding, take};
-use crate::parse::Copying;
+use super::body::{rebinding, rename_self, take};
+use crate::parse::{Argument, Copying};
 use crate::tokens::{at, relocate};
 
 impl Expansion<'_> {
-    /// `cached(site, item, types, ttl_of, move || async move { body }).await`
+    /// `cached(site, item, types, not_found, ttl_of, move || async move { body }).await`
     pub(super) fn cacheable(&self) -> TokenStream {
         let (site, types, when) = (self.site(), self.types(&quote!(__returns.value())), self.when());
-        let item = self.item();
+        let (item, not_found) = (self.item(), self.not_found());
         let call = if self.options.refreshes_in_background(self.attribute) {
             self.call_with_refresh()
         } else {
             let (private, ttl_of, body) = (&self.private, self.ttl_of(), self.lift(&self.body()));
-            quote!(#private::cached(__site, __item.as_ref(), &__types, #ttl_of, move || #body))
+            quote!(#private::cached(__site, __item.as_ref(), &__types, __not_found, #ttl_of, move || #body))
         };
         quote! {
             #site
             #types
             #when
             let __item = if __when { ::core::option::Option::Some(#item) } else { ::core::option::Option::None };
+            #not_found
             __returns.output(#call.await)
         }
     }
@@ -32,14 +33,15 @@ impl Expansion<'_> {
     /// copies of them. For `(&self, id: u64)`:
     ///
     /// ```text
-    /// let body = async |this: &_, id| { … };
+    /// let body = async |check, this: &_, id| { check.render(|| key).await; … };
     /// cached_with_refresh(…, (self, id),
-    ///     |(a0, a1)| body(a0, a1),
-    ///     |(a0, a1)| { let a0 = a0.to_owned(); async move { body(a0.borrow(), a1).await } })
+    ///     |check, (a0, a1)| body(check, a0, a1),
+    ///     |check, (a0, a1)| { let a0 = a0.to_owned(); async move { body(check, a0.borrow(), a1).await } })
     /// ```
     fn call_with_refresh(&self) -> TokenStream {
         let (private, ttl_of, body) = (&self.private, self.ttl_of(), self.rebound_body());
-        let arguments: Vec<_> = self.function.arguments_of_body().collect();
+        let arguments = self.options.arguments_of_refresh(self.function);
+        let item = self.item_again(&arguments);
         let (taken, patterns) = (arguments.iter().map(|a| take(a)), arguments.iter().map(|a| rebinding(a)));
 
         let [mut names, mut generics, mut types, mut copies, mut lent] = [const { Vec::new() }; 5];
@@ -74,30 +76,49 @@ impl Expansion<'_> {
             lent.push(lend);
         }
 
-        let run_here = self.lift(&quote!(__body(#(#names),*)));
-        let run_on_copies = self.lift(&quote!(async move { __body(#(#lent),*).await }));
+        let run_here = self.lift(&quote!(__body(__check, #(#names),*)));
+        let run_on_copies =
+            self.lift(&quote!(#private::detach_body(async move { __body(__check, #(#lent),*).await })));
         // `__infer` gives the closure the arguments' types, which may be unnameable, for any lifetimes.
         quote!({
             fn __infer<#(#generics,)* __R, __F>(_: &(#(#types,)*), body: __F) -> __F
             where
-                __F: ::core::ops::AsyncFnOnce(#(#types),*) -> __R,
+                __F: ::core::ops::AsyncFnOnce(#private::KeyCheck, #(#types),*) -> __R,
             {
                 body
             }
             let __arguments = (#(#taken,)*);
-            let __body = __infer(&__arguments, async |#(#[allow(unused_variables)] #patterns),*| #body);
+            let __body = __infer(&__arguments, async |__check, #(#[allow(unused_variables)] #patterns),*| {
+                let __pause = __check.render(|| #item);
+                __pause.await;
+                #body
+            });
             #private::cached_with_refresh(
                 __site,
                 __item.as_ref(),
                 &__types,
+                __not_found,
                 #ttl_of,
                 __arguments,
-                move |(#(#names,)*)| #run_here,
-                move |(#(#names,)*)| {
+                move |__check, (#(#names,)*)| #run_here,
+                move |__check, (#(#names,)*)| {
                     #(let #names = #copies;)*
                     #run_on_copies
                 },
             )
         })
+    }
+
+    /// The key and tags from these arguments. `None` if they need others, in which case they make no call.
+    fn item_again(&self, arguments: &[&Argument]) -> TokenStream {
+        let is_at_hand = |argument: &Argument| {
+            arguments.iter().any(|taken| taken.name == argument.name)
+                || !self.options.templates().any(|template| template.uses(&argument.name))
+        };
+        if !self.function.arguments.iter().all(is_at_hand) {
+            return quote!(::core::option::Option::None);
+        }
+        let item = rename_self(self.item());
+        quote!(::core::option::Option::Some(#item))
     }
 }

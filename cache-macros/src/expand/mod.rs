@@ -9,6 +9,7 @@ mod cacheable;
 mod evict;
 mod instance;
 mod key;
+mod not_found;
 mod site;
 
 use proc_macro2::TokenStream;

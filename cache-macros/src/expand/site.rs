@@ -40,6 +40,7 @@ impl Expansion<'_> {
             name_of(&options.map_err),
             name_of(&options.load_timeout),
             name_of(&options.not_found),
+            name_of(&options.not_found_if),
             name_of(&options.only_on_ok),
             chosen(&options.on_wait_timeout, Word::Fail),
             chosen(&options.on_outage, Word::Fail),
@@ -76,13 +77,16 @@ impl Expansion<'_> {
         let on_wait_timeout = options.on_wait_timeout.iter().map(|choice| choice.variant());
         let on_outage = options.on_outage.iter().map(|choice| choice.variant());
         let constness = options.policy().all(|setting| setting.is_const).then(|| quote!(const));
+        let has_ttl_from = options.ttl_from.is_some().then(|| quote!(has_ttl_from: true,));
+        let defaults = if self.attribute == Attribute::Lock { quote!(LOCK) } else { quote!(DEFAULT) };
         quote! {
             let __policy = &#constness {
                 #private::Policy {
                     #(#names: #values,)*
                     #(on_wait_timeout: #private::OnWaitTimeout::#on_wait_timeout,)*
                     #(on_outage: #private::OnOutage::#on_outage,)*
-                    ..#private::Policy::DEFAULT
+                    #has_ttl_from
+                    ..#private::Policy::#defaults
                 }
             };
         }
@@ -124,23 +128,28 @@ impl Expansion<'_> {
         quote!(let __when: bool = #when;)
     }
 
-    /// Binds `__format` and `__types`. `value` is the runtime's `Probe` of what one entry holds.
+    /// Binds `__types`, and for [`Self::lift`] `__format`. `value` is the runtime's `Probe` of what one entry holds.
     pub(super) fn types(&self, value: &TokenStream) -> TokenStream {
         let (private, options, none) = (&self.private, self.options, quote!(::core::option::Option::None));
-        let format = self.format(value);
         let fail = self.fail().unwrap_or_else(|| none.clone());
         let errors =
             if may_borrow(&self.function.output) { none.clone() } else { quote!(__returns.error().cloner()) };
-        let local = name_of(&options.local_ttl)
-            .map_or_else(|| none.clone(), |name| relocate(&quote!(#value.local()), name.span()));
-        let not_found = options.not_found.as_ref().map_or(
-            none,
-            |variant| quote!(__returns.not_found(|__error| ::core::matches!(__error, #variant), || #variant)),
-        );
+        let format_and_local = match (name_of(&options.local_only), name_of(&options.local_ttl)) {
+            (Some(name), _) => relocate(&quote!(#value.local_only()), name.span()),
+            (None, local_ttl) => {
+                let format = self.format(value);
+                let local = local_ttl.map_or(none, |name| relocate(&quote!(#value.local()), name.span()));
+                quote!((#format, #local))
+            }
+        };
+        let format = options.lossy.as_ref().map(|_| quote!(let __format = __types.format;));
+        let is_not_found = self.is_not_found();
         quote! {
-            let __format = #format;
-            let __types =
-                #private::Types { format: __format, fail: #fail, errors: #errors, local: #local, not_found: #not_found };
+            let __types = {
+                let (__format, __local) = #format_and_local;
+                #private::Types { format: __format, local: __local, fail: #fail, errors: #errors, is_not_found: #is_not_found }
+            };
+            #format
         }
     }
 

@@ -11,7 +11,7 @@ use syn::{
 
 use super::{Place, bail, cfg, uses};
 use crate::attribute::Attribute;
-use crate::tokens::{flatten, mentions, unraw};
+use crate::tokens::{flatten, unraw};
 
 pub struct Function {
     pub item: ItemFn,
@@ -96,11 +96,6 @@ impl Function {
             body.clone_from(&self.body);
         }
         uses::in_block(&item.block)
-    }
-
-    /// The arguments that must be in scope for the body to compile. It errs towards more.
-    pub fn arguments_of_body(&self) -> impl Iterator<Item = &Argument> {
-        self.arguments.iter().filter(|argument| mentions(&self.body, &argument.name))
     }
 
     /// What an eviction's templates call the function's value, unless an argument has taken the name.

@@ -11,9 +11,9 @@ use super::value::Word::{Background, Fail, Inline, Load, Stale};
 use super::value::{
     Choice, Each, Given, cache_name, chosen, each, expr, flag, one_of, places, plain, templates,
 };
-use super::{Place, Template, bail};
+use super::{Argument, Function, Place, Template, bail};
 use crate::attribute::Attribute::{self, Batch, Cacheable, Evict, Lock, Put};
-use crate::tokens::suggest;
+use crate::tokens::{mentions, suggest};
 
 /// Each line gives an option's field and type, its parser, and the attributes that take it. An option in
 /// `policy` also sets the field of the same name in the runtime's `Policy`.
@@ -64,6 +64,7 @@ options! {
         codec: Type = plain, [Cacheable, Batch, Put];
         lossy: () = flag, [Cacheable, Batch, Put];
         not_found: Expr = expr, [Cacheable];
+        not_found_if: Expr = expr, [Cacheable];
         map_err: Expr = expr, [Cacheable, Batch, Lock];
         on_wait_timeout: Choice = one_of(&[Fail, Load]), [Cacheable, Batch];
         on_outage: Choice = one_of(&[Load, Stale, Fail]), [Cacheable, Batch];
@@ -88,6 +89,7 @@ options! {
         max_loads_per_second = some(positive(integer)), [Cacheable, Batch];
         local_ttl = some(positive(duration)), [Cacheable, Batch];
         read_from_replicas = switch, [Cacheable, Batch];
+        local_only = switch, [Cacheable, Batch];
     }
 }
 
@@ -170,6 +172,17 @@ impl Options {
 
     pub fn refreshes_in_background(&self, attribute: Attribute) -> bool {
         attribute == Cacheable && self.refreshes() && chosen(&self.refresh, Inline).is_none()
+    }
+
+    /// The arguments that a background refresh takes along: the body's, and the key's if a call in it has to be
+    /// made again there.
+    pub fn arguments_of_refresh<'a>(&self, function: &'a Function) -> Vec<&'a Argument> {
+        let has_calls = self.templates().any(|template| template.text.contains('('));
+        let is_needed = |argument: &&Argument| {
+            mentions(&function.body, &argument.name)
+                || (has_calls && self.templates().any(|template| template.uses(&argument.name)))
+        };
+        function.arguments.iter().filter(is_needed).collect()
     }
 
     /// The path of the runtime crate.

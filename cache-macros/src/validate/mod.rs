@@ -84,22 +84,56 @@ fn check_combinations(options: &Options) -> Result<()> {
             "`on_outage = stale` serves the local copy, so it needs `local_ttl` and `stale_if_error`"
         );
     }
-    if let (Some(not_found), None) = (&options.not_found, &options.negative_ttl) {
-        bail!(not_found.name, "`not_found` needs `negative_ttl`, which says how long absence is stored");
-    }
-    if let Some(error) = options.not_found.as_deref().filter(|error| !matches!(error, Expr::Path(_))) {
+    if let (Some(error), None) = (options.not_found.as_deref(), &options.not_found_if)
+        && !is_pattern(error)
+    {
         bail!(
             error,
-            "`not_found` takes a variant without fields, such as `AppError::NotFound`, since only the \
-             absence is stored. Otherwise return `Ok(None)`, and make the error in the caller"
+            "this makes the error, but cannot tell it from others: add `not_found_if = |error| …`, which is true \
+             for an error that means absence"
         );
+    }
+    if let (Some(test), None, Some(_)) = (&options.not_found_if, &options.not_found, &options.negative_ttl) {
+        bail!(test.name, "only the absence is stored, so a hit has to make the error: add `not_found = …`");
+    }
+    check_local_only(options)
+}
+
+/// Whether an expression also serves as a pattern for its value, as `Error::Db(sqlx::Error::RowNotFound)` does.
+fn is_pattern(expr: &Expr) -> bool {
+    match expr {
+        Expr::Path(path) => path
+            .path
+            .segments
+            .last()
+            .is_some_and(|last| last.ident.to_string().starts_with(char::is_uppercase)),
+        Expr::Call(call) => is_pattern(&call.func) && call.args.iter().all(is_pattern),
+        Expr::Group(group) => is_pattern(&group.expr),
+        Expr::Lit(literal) => matches!(literal.lit, syn::Lit::Int(_)),
+        _ => false,
+    }
+}
+
+fn check_local_only(options: &Options) -> Result<()> {
+    let about_redis = [
+        name_of(&options.codec),
+        name_of(&options.lossy),
+        name_of(&options.local_ttl),
+        name_of(&options.read_from_replicas),
+        name_of(&options.on_outage),
+    ];
+    if let (Some(_), Some(other)) = (&options.local_only, about_redis.into_iter().flatten().next()) {
+        bail!(other, "a `local_only` value never goes to Redis, so `{other}` would do nothing: keep one");
     }
     Ok(())
 }
 
 fn check_refreshable(options: &Options, function: &Function) -> Result<()> {
     if options.refreshes_in_background(Attribute::Cacheable)
-        && let Some(argument) = function.arguments_of_body().find(|argument| Copying::of(argument).is_none())
+        && let Some(argument) = options
+            .arguments_of_refresh(function)
+            .into_iter()
+            .find(|argument| Copying::of(argument).is_none())
     {
         let name = &argument.name;
         let problem =

@@ -1,43 +1,20 @@
-//! `#[distributed_lock]`, and the same lock by hand.
+//! The lock of `#[distributed_lock]`, by hand.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Holding;
-use crate::context::Context;
-use crate::engine::{Lease, Loading};
+use crate::context::Enclosing;
+use crate::engine::Lease;
 use crate::error::CacheError;
-use crate::flow::Exclusive;
+use crate::exclusive::HeldLock;
 use crate::key::Key;
 use crate::policy::Policy;
-use crate::runtime::{CacheRuntime, ambient};
-
-#[doc(hidden)]
-pub async fn locked<T, E, Kept>(
-    runtime: Option<&CacheRuntime>,
-    key: Key,
-    policy: &Policy,
-    fail: fn(CacheError) -> E,
-    body: impl Future<Output = Result<T, E>>,
-    hold: impl FnOnce(Result<T, E>) -> Holding<Kept, Result<T, E>>,
-) -> Result<T, E> {
-    let lock = match Box::pin(Exclusive::acquire(&ambient::engine(runtime), &key, policy)).await {
-        Ok(lock) => lock,
-        Err(error) => return Err(fail(error)),
-    };
-    let context = Context { loading: Some(Arc::clone(lock.loading())), ..Context::current() };
-    let held = match hold(context.enter(body).await) {
-        Ok(held) => held,
-        Err(result) => return result,
-    };
-    lock.release().await;
-    held.release()
-}
+use crate::runtime::CacheRuntime;
 
 /// Inside a `#[distributed_lock]` function, the lease of the innermost lock.
 pub fn current_lock() -> Option<LockLease> {
-    Context::read(|context| LockLease::of(context.loading.as_ref()?)).flatten()
+    Enclosing::current().lock.map(LockLease)
 }
 
 impl CacheRuntime {
@@ -52,7 +29,7 @@ impl CacheRuntime {
     /// # Ok(()) }
     /// ```
     pub fn lock(&self, key: Key) -> Lock {
-        Lock { runtime: self.clone(), key, policy: Policy::DEFAULT }
+        Lock { runtime: self.clone(), key, policy: Policy::LOCK }
     }
 }
 
@@ -72,7 +49,7 @@ impl Lock {
         self
     }
 
-    /// How soon a dead holder's lock lapses. A live holder renews it. Default: 1 s.
+    /// How soon a dead holder's lock lapses. A live holder renews it. Default: 10 s.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.policy.lease = lease;
         self
@@ -83,15 +60,15 @@ impl Lock {
     /// # Errors
     /// If `wait` runs out, or Redis is unreachable.
     pub async fn acquire(&self) -> Result<LockGuard, CacheError> {
-        let lock = Exclusive::acquire(&self.runtime.0, &self.key, &self.policy).await?;
-        Ok(LockGuard { lease: LockLease::of(lock.loading()).expect("a lock has a lease"), lock })
+        let lock = HeldLock::acquire(&self.runtime.0, &self.key, &self.policy).await?;
+        Ok(LockGuard { lease: LockLease(Arc::clone(&lock.lease)), lock })
     }
 }
 
 /// A lock that is held, and renewed until it is released or dropped.
 #[must_use = "dropping the guard releases the lock"]
 pub struct LockGuard {
-    lock: Exclusive,
+    lock: HeldLock,
     lease: LockLease,
 }
 
@@ -113,30 +90,23 @@ impl std::ops::Deref for LockGuard {
 /// One holding of a lock. A pause, a failover or `maxmemory` can admit a second holder, and this is
 /// how the first protects what it writes to.
 #[derive(Clone)]
-pub struct LockLease {
-    lease: Arc<Lease>,
-    fencing_token: u64,
-}
+pub struct LockLease(Arc<Lease>);
 
 impl LockLease {
-    fn of(loading: &Loading) -> Option<Self> {
-        loading.lock.clone().map(|(lease, fencing_token)| Self { lease, fencing_token })
-    }
-
     /// Greater than that of every earlier holder of this lock. A resource that refuses tokens below
     /// the greatest that it has seen is safe from a holder that lost its lease.
     pub fn fencing_token(&self) -> u64 {
-        self.fencing_token
+        self.0.keys[0].1.epoch.micros
     }
 
     /// Whether someone else may have the lock now, or may have had it.
     pub fn is_lost(&self) -> bool {
-        self.lease.has_ended()
+        self.0.is_lost()
     }
 
     /// Resolves if the lease is lost while the lock is held.
     pub async fn lost(&self) {
-        self.lease.ended.cancelled().await;
+        self.0.lost.cancelled().await;
     }
 }
 
@@ -157,6 +127,6 @@ impl fmt::Debug for LockGuard {
 
 impl fmt::Debug for LockLease {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LockLease").field("fencing_token", &self.fencing_token).finish_non_exhaustive()
+        f.debug_struct("LockLease").field("fencing_token", &self.fencing_token()).finish_non_exhaustive()
     }
 }

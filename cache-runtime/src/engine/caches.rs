@@ -1,9 +1,10 @@
 //! Each cache's state, found by name on every call.
 
 use std::hash::BuildHasher;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use super::limits::Limits;
+use super::limits::{Limits, OriginLimit};
 use crate::address::Address;
 use crate::observe::CacheObserver;
 use crate::settings::{CacheSettings, Settings};
@@ -12,7 +13,9 @@ pub(crate) struct CacheState {
     pub name: Box<str>,
     pub prefix: Address,
     pub overrides: Option<CacheSettings>,
-    pub limits: Limits,
+    pub limits: Arc<Limits>,
+    /// Set once a background task has rendered another key than its caller did.
+    pub refreshes_inline: AtomicBool,
     pub observer: CacheObserver,
 }
 
@@ -28,11 +31,11 @@ impl Caches {
     }
 
     #[inline]
-    pub(super) fn get(&self, name: &str, settings: &Settings) -> &Arc<CacheState> {
+    pub(super) fn get(&self, name: &str, settings: &Settings, origin: &Arc<OriginLimit>) -> &Arc<CacheState> {
         let mut chain = &self.0[foldhash::fast::FixedState::default().hash_one(name) as usize % self.0.len()];
         loop {
             let (cache, rest) =
-                &**chain.0.get_or_init(|| Box::new((new_state(name, settings), Chain::default())));
+                &**chain.0.get_or_init(|| Box::new((new_state(name, settings, origin), Chain::default())));
             if *cache.name == *name {
                 return cache;
             }
@@ -41,12 +44,13 @@ impl Caches {
     }
 }
 
-fn new_state(name: &str, settings: &Settings) -> Arc<CacheState> {
+fn new_state(name: &str, settings: &Settings, origin: &Arc<OriginLimit>) -> Arc<CacheState> {
     Arc::new(CacheState {
         name: name.into(),
         prefix: Address::prefix_of(&settings.namespace, name),
         overrides: settings.caches.get(name).cloned(),
-        limits: Limits::default(),
+        limits: Arc::new(Limits::new(Arc::clone(origin))),
+        refreshes_inline: AtomicBool::new(false),
         observer: CacheObserver::new(name),
     })
 }

@@ -1,310 +1,371 @@
-//! Sharing inside a process. Of the callers that miss one key, one leads: it talks to the store and
-//! runs the body. The rest follow. While another process has the lock nobody leads, and a notice or
-//! the lock's deadline promotes a follower to ask again.
+//! Sharing inside a process. The callers that miss one key form a flight. One of them leads: it talks to
+//! the store and runs the body. The rest follow, until it reports a result or one of them takes over.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
 
-use super::Loading;
-use crate::address::{Address, LOCKS};
-use crate::entry::{Epoch, Stamp, Token, ValueHeader, ValueId};
-use crate::store::Store;
-use crate::time::{StoreTime, Tick};
-use crate::types::Erased;
+use super::report::{Report, Start, Validity};
+use crate::address::Address;
+use crate::entry::Token;
+use crate::store::Notice;
+use crate::time::Tick;
 
-/// A value section whose checksum has been verified.
-#[derive(Clone)]
-pub(crate) struct Stored {
-    pub id: ValueId,
-    pub header: ValueHeader,
-    pub payload: Bytes,
+/// If the notice of a release is lost, the leader finds out after this long at most.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What a flight needs to know of a caller.
+#[derive(Clone, Copy)]
+pub(crate) struct Caller {
+    pub start: Start,
+    /// How long it follows a leader that is not loading anything that it could use.
+    pub patience: Duration,
+    /// Whether it runs inside another body, whose lock or permit the leader may need.
+    pub is_nested: bool,
+    pub waits_for_other_processes: bool,
+    /// Whether it must lead before any caller that came later.
+    pub keeps_its_place: bool,
 }
 
-/// How a round ended, as told to its followers.
-pub(crate) struct Landing {
-    /// Taken before the claim was sent or the body began. A caller that started earlier may share the result.
-    pub as_of: Tick,
-    /// So may a caller that saw this epoch open, and these tag generations.
-    pub load: Option<(Epoch, Stamp)>,
-    pub tags: Vec<Address>,
-    pub result: Landed,
-}
-
-pub(crate) enum Landed {
-    /// The claim found this value, at this time.
-    Found(Stored, StoreTime),
-    Loaded(Stored),
-    /// With the epoch, if the round had the lock, and the error, if it can be cloned.
-    Failed(Option<Epoch>, Option<Arc<Erased>>),
-    /// There is nothing that others could use. With the epoch, if the round was another process's.
-    Nothing(Option<Epoch>),
-}
-
-pub(crate) enum Turn {
-    Lead(Lead),
-    Landed(Arc<Landing>),
-}
-
-pub(crate) enum Seat {
-    Lead(Lead),
-    Taken,
+pub(crate) enum Role {
+    Leader(Lead),
+    Follower(Follower),
     /// The caller is inside the body that it would wait for.
-    Own,
+    Reentrant,
 }
 
-enum Phase {
+/// How a wait ended.
+pub(crate) enum Wake {
+    /// The caller leads, and is to claim the lock.
+    Lead(Lead),
+    Report(Arc<Report>),
+    /// The caller is to join again.
+    Rejoin,
+    TimedOut,
+}
+
+/// What the leader is doing.
+#[derive(Clone, Copy)]
+pub(crate) enum Phase {
     Claiming,
-    /// The leader waits for a permit.
+    /// It waits for another process's lock.
+    Blocked,
+    /// It waits for a permit.
     Queued,
-    Loading(Token),
-    /// Nobody leads. Dropping the sender ends the timer.
-    Parked {
-        _timer: oneshot::Sender<()>,
+    Loading {
+        token: Token,
+        validity: Validity,
+        /// When its `max_hold` ends.
+        until: Instant,
     },
 }
 
-struct Follower {
-    turn: oneshot::Sender<Turn>,
-    is_nested: bool,
-}
-
 struct Flight {
-    /// Changes with the leader, so that a former one can do nothing.
+    /// Changes with the leader, so that a former one cannot move the flight.
     term: Tick,
+    leader_joined: Instant,
     phase: Phase,
-    followers: VecDeque<Follower>,
-    /// A notice came while the claim was on the wire, so its reply may be out of date.
-    notified: bool,
-    /// The epoch of the other process's load, as last seen.
-    watched: Option<Epoch>,
+    phase_began: Instant,
+    followers: VecDeque<Waiter>,
+    /// Whether a notice has come since the leader's last claim was sent.
+    is_notified: bool,
+    blocked_leader: Option<Waker>,
 }
 
-type Shard = Mutex<HashMap<Address, Flight>>;
-
-pub(crate) struct Flights {
-    shards: [Shard; 16],
-    store: Arc<dyn Store>,
+struct Waiter {
+    wake: oneshot::Sender<Wake>,
+    caller: Caller,
+    joined: Instant,
 }
 
-impl Flights {
-    pub(crate) fn new(store: Arc<dyn Store>) -> Self {
-        Self { shards: Default::default(), store }
+impl Flight {
+    fn new(now: Instant) -> Self {
+        Self {
+            term: Tick::next(),
+            leader_joined: now,
+            phase: Phase::Claiming,
+            phase_began: now,
+            followers: VecDeque::new(),
+            is_notified: false,
+            blocked_leader: None,
+        }
     }
 
-    fn shard(&self, address: &Address) -> &Shard {
-        &self.shards[(address.fingerprint() >> 24) as usize % self.shards.len()]
+    fn begin_term(&mut self, leader_joined: Instant) {
+        self.wake_leader();
+        let followers = std::mem::take(&mut self.followers);
+        *self = Self { leader_joined, followers, ..Self::new(Instant::now()) };
+    }
+
+    fn wake_leader(&mut self) {
+        self.is_notified = true;
+        if let Some(leader) = self.blocked_leader.take() {
+            leader.wake();
+        }
+    }
+
+    /// When `caller` is to stop following and lead instead. A load that is under way goes on beside its own.
+    fn takeover_time(&self, caller: &Caller) -> Option<Instant> {
+        let out_of_patience = self.phase_began + caller.patience;
+        match self.phase {
+            Phase::Blocked if !caller.waits_for_other_processes => Some(self.phase_began),
+            // These two phases last this long only if the leader's future is not being polled.
+            Phase::Blocked => Some(out_of_patience + POLL_INTERVAL),
+            Phase::Claiming => Some(out_of_patience),
+            Phase::Queued if caller.is_nested => Some(self.phase_began),
+            Phase::Queued => None,
+            Phase::Loading { validity, until, .. } if validity.covers(caller.start) => Some(until),
+            Phase::Loading { until, .. } => Some(until.min(out_of_patience)),
+        }
+    }
+
+    /// Whatever dropped the leader, a client's timeout say, is about to drop the oldest follower too. So the
+    /// newest goes next, unless the oldest has shown that it can wait far longer than the leader did.
+    fn next_leader(&mut self) -> Option<Waiter> {
+        while self.followers.pop_front_if(|waiter| waiter.wake.is_closed()).is_some() {}
+        while self.followers.pop_back_if(|waiter| waiter.wake.is_closed()).is_some() {}
+        let oldest = self.followers.front()?;
+        if oldest.caller.keeps_its_place || oldest.joined.elapsed() > 2 * self.leader_joined.elapsed() {
+            self.followers.pop_front()
+        } else {
+            self.followers.pop_back()
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Flights([Mutex<HashMap<Address, Flight>>; 16]);
+
+impl Flights {
+    fn table(&self, address: &Address) -> &Mutex<HashMap<Address, Flight>> {
+        &self.0[(address.fingerprint() >> 24) as usize % self.0.len()]
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.shards.iter().map(|shard| shard.lock().len()).sum()
+        self.0.iter().map(|table| table.lock().len()).sum()
     }
 
-    /// A caller that `is_impatient` will not wait for another process again.
-    pub(crate) fn seat(
-        self: &Arc<Self>,
-        address: &Address,
-        parent: Option<&Loading>,
-        is_impatient: bool,
-    ) -> Seat {
-        match self.shard(address).lock().entry(address.clone()) {
+    fn lead(self: &Arc<Self>, address: &Address, flight: &Flight) -> Lead {
+        Lead { flights: Some(Arc::clone(self)), address: address.clone(), term: flight.term }
+    }
+
+    /// `None` if the key has a flight already.
+    pub(crate) fn try_lead(self: &Arc<Self>, address: &Address) -> Option<Lead> {
+        let mut table = self.table(address).lock();
+        let Entry::Vacant(vacant) = table.entry(address.clone()) else { return None };
+        Some(self.lead(address, vacant.insert(Flight::new(Instant::now()))))
+    }
+
+    /// `enclosing` has the tokens of the bodies that the caller runs in.
+    pub(crate) fn join(self: &Arc<Self>, address: &Address, caller: Caller, enclosing: &[Token]) -> Role {
+        let now = Instant::now();
+        let mut table = self.table(address).lock();
+        let flight = match table.entry(address.clone()) {
             Entry::Vacant(vacant) => {
-                let (term, followers) = (Tick::next(), VecDeque::new());
-                vacant.insert(Flight {
-                    term,
-                    phase: Phase::Claiming,
-                    followers,
-                    notified: false,
-                    watched: None,
-                });
-                Seat::Lead(self.lead(address, term))
+                return Role::Leader(self.lead(address, vacant.insert(Flight::new(now))));
             }
-            Entry::Occupied(flight) => match (&flight.get().phase, parent) {
-                (Phase::Loading(token), Some(parent)) if parent.is_within(*token) => Seat::Own,
-                // Its leader may be waiting for the very permit that this caller's parent holds, so
-                // this caller takes the lead, and the other finds that out before it claims again.
-                (Phase::Queued, Some(_)) => Seat::Lead(self.new_term(address, flight.into_mut())),
-                (Phase::Parked { .. }, _) if is_impatient => {
-                    Seat::Lead(self.new_term(address, flight.into_mut()))
-                }
-                _ => Seat::Taken,
-            },
+            Entry::Occupied(flight) => flight.into_mut(),
+        };
+        if matches!(flight.phase, Phase::Loading { token, .. } if enclosing.contains(&token)) {
+            return Role::Reentrant;
         }
-    }
-
-    fn new_term(self: &Arc<Self>, address: &Address, flight: &mut Flight) -> Lead {
-        (flight.term, flight.phase, flight.notified) = (Tick::next(), Phase::Claiming, false);
-        self.lead(address, flight.term)
-    }
-
-    fn lead(self: &Arc<Self>, address: &Address, term: Tick) -> Lead {
-        Lead(Some(Office { flights: Arc::clone(self), address: address.clone(), term }))
-    }
-
-    /// `None` if there is nothing to wait for. A closed channel means the same.
-    pub(crate) fn follow(&self, address: &Address, is_nested: bool) -> Option<oneshot::Receiver<Turn>> {
-        let mut shard = self.shard(address).lock();
-        let flight =
-            shard.get_mut(address).filter(|flight| !(is_nested && matches!(flight.phase, Phase::Queued)))?;
+        let check_at = match self.take_over(address, flight, &caller, now) {
+            Ok(lead) => return Role::Leader(lead),
+            Err(check_at) => check_at,
+        };
         if flight.followers.len() == flight.followers.capacity() {
-            flight.followers.retain(|follower| !follower.turn.is_closed());
+            flight.followers.retain(|waiter| !waiter.wake.is_closed());
             flight.followers.reserve(flight.followers.len());
         }
-        let (turn, receiver) = oneshot::channel();
-        flight.followers.push_back(Follower { turn, is_nested });
-        Some(receiver)
+        let (wake, woken) = oneshot::channel();
+        flight.followers.push_back(Waiter { wake, caller, joined: now });
+        Role::Follower(Follower {
+            flights: Arc::clone(self),
+            address: address.clone(),
+            caller,
+            woken,
+            check_at,
+        })
     }
 
-    /// The key's lock may be free.
-    pub(crate) fn wake(self: &Arc<Self>, address: &Address) {
-        self.promote(address, |flight| {
-            flight.notified = true;
-            matches!(flight.phase, Phase::Parked { .. })
-        });
+    /// Makes `caller` the leader if it is time to, and otherwise says when to ask again.
+    fn take_over(
+        self: &Arc<Self>,
+        address: &Address,
+        flight: &mut Flight,
+        caller: &Caller,
+        now: Instant,
+    ) -> Result<Lead, Instant> {
+        // By then the leader may be in another phase, with an earlier time.
+        let next_check = now + caller.patience;
+        match flight.takeover_time(caller) {
+            Some(time) if time <= now => {
+                flight.begin_term(now);
+                Ok(self.lead(address, flight))
+            }
+            Some(time) => Err(time.min(next_check)),
+            None => Err(next_check),
+        }
+    }
+
+    /// Wakes the leaders whose lock may now be free.
+    pub(crate) fn notify(&self, notice: Notice<'_>) {
+        match notice {
+            Notice::Changed(prefix) if prefix.key().is_empty() => self.wake_all(),
+            Notice::Changed(address) | Notice::Unlocked(address) => self.wake(address),
+            Notice::Subscribed | Notice::Reachable => self.wake_all(),
+            _ => {}
+        }
+    }
+
+    fn wake(&self, address: &Address) {
+        if let Some(flight) = self.table(address).lock().get_mut(address) {
+            flight.wake_leader();
+        }
     }
 
     /// Oldest first, so that the order does not depend on a hash.
-    pub(crate) fn wake_all(self: &Arc<Self>) {
+    fn wake_all(&self) {
         let mut by_term = BTreeMap::new();
-        for shard in &self.shards {
-            by_term.extend(shard.lock().iter().map(|(address, flight)| (flight.term, address.clone())));
+        for table in &self.0 {
+            by_term.extend(table.lock().iter().map(|(address, flight)| (flight.term, address.clone())));
         }
         by_term.values().for_each(|address| self.wake(address));
     }
+}
 
-    /// This load no longer counts as the process's one body for the key.
-    pub(crate) fn retire(self: &Arc<Self>, address: &Address, load: Token) {
-        self.promote(address, |flight| matches!(flight.phase, Phase::Loading(token) if token == load));
-    }
+pub(crate) struct Follower {
+    flights: Arc<Flights>,
+    address: Address,
+    caller: Caller,
+    woken: oneshot::Receiver<Wake>,
+    check_at: Instant,
+}
 
-    /// If the flight `is_vacant`, hands it to a follower, or ends it if there is none.
-    fn promote(self: &Arc<Self>, address: &Address, is_vacant: impl FnOnce(&mut Flight) -> bool) {
-        let mut shard = self.shard(address).lock();
-        let Some(flight) = shard.get_mut(address) else { return };
-        if !is_vacant(flight) {
-            return;
+impl Follower {
+    pub(crate) async fn wait(mut self, deadline: Instant) -> Wake {
+        loop {
+            if let Ok(wake) = timeout_at(self.check_at.min(deadline), &mut self.woken).await {
+                return wake.unwrap_or(Wake::Rejoin);
+            }
+            if self.check_at >= deadline {
+                return Wake::TimedOut;
+            }
+            let mut table = self.flights.table(&self.address).lock();
+            // With no flight, its report is on the way.
+            let Some(flight) = table.get_mut(&self.address) else { continue };
+            match self.flights.take_over(&self.address, flight, &self.caller, Instant::now()) {
+                Ok(lead) => return Wake::Lead(lead),
+                Err(check_at) => self.check_at = check_at,
+            }
         }
-        // A lock serves its callers in order. A load goes to the newest, since whatever dropped the
-        // leader, a client's timeout say, is about to drop the oldest.
-        let pop = if address.cache_name() == LOCKS { VecDeque::pop_front } else { VecDeque::pop_back };
-        let Some(next) =
-            std::iter::from_fn(|| pop(&mut flight.followers)).find(|next| !next.turn.is_closed())
-        else {
-            shard.remove(address);
-            return;
-        };
-        let lead = self.new_term(address, flight);
-        drop(shard);
-        // If the follower has just gone, dropping its lead promotes the next.
-        drop(next.turn.send(Turn::Lead(lead)));
     }
 }
 
-struct Office {
-    flights: Arc<Flights>,
+/// The right to claim and load a key for this process. Dropping it hands it to a follower.
+pub(crate) struct Lead {
+    /// `None` once the flight has ended.
+    flights: Option<Arc<Flights>>,
     address: Address,
     term: Tick,
 }
 
-/// The right to claim and load a key for this process. Dropping it promotes a follower.
-pub(crate) struct Lead(Option<Office>);
-
 impl Lead {
+    /// `None` if another caller has taken over.
     fn with_flight<R>(&self, change: impl FnOnce(&mut Flight) -> R) -> Option<R> {
-        let Office { flights, address, term } = self.0.as_ref()?;
-        flights.shard(address).lock().get_mut(address).filter(|flight| flight.term == *term).map(change)
+        let mut table = self.flights.as_ref()?.table(&self.address).lock();
+        table.get_mut(&self.address).filter(|flight| flight.term == self.term).map(change)
     }
 
-    /// False if a nested call has taken the lead meanwhile.
-    pub(crate) fn leave_queue(&self) -> bool {
-        self.with_flight(|flight| flight.phase = Phase::Claiming).is_some()
-    }
-
-    pub(crate) fn queue(&self) {
-        self.with_flight(|flight| {
-            flight.phase = Phase::Queued;
-            flight.followers.retain(|follower| !follower.is_nested);
-        });
-    }
-
-    pub(crate) fn start_loading(&self, token: Token) {
-        self.with_flight(|flight| (flight.phase, flight.notified) = (Phase::Loading(token), false));
-    }
-
-    /// Ends the flight. `landing` is called only if someone follows.
-    pub(crate) fn land(mut self, landing: impl FnOnce() -> Landing) {
-        let Some(Office { flights, address, term }) = self.0.take() else { return };
-        let followers = match flights.shard(&address).lock().entry(address) {
-            Entry::Occupied(flight) if flight.get().term == term => flight.remove().followers,
-            _ => return,
-        };
-        tell(followers, landing);
-    }
-
-    /// Notes the epoch of the load that another process runs. If that is a new one, the last gave
-    /// nothing: the followers are told so, and its epoch is returned.
-    pub(crate) fn watch(
-        &self,
-        epoch: Option<Epoch>,
-        landing: impl FnOnce(Epoch) -> Landing,
-    ) -> Option<Epoch> {
-        let (ended, followers) = self.with_flight(|flight| {
-            let ended = std::mem::replace(&mut flight.watched, epoch).filter(|&last| Some(last) != epoch)?;
-            Some((ended, std::mem::take(&mut flight.followers)))
-        })??;
-        tell(followers, || landing(ended));
-        Some(ended)
-    }
-
-    /// Steps down until a notice comes, or for `at_most`.
-    pub(crate) fn park(mut self, at_most: Duration) {
-        let (timer, unparked) = oneshot::channel();
-        let parked = self.with_flight(|flight| {
-            flight.phase = Phase::Parked { _timer: timer };
-            !flight.notified
-        });
-        let Some(Office { flights, address, .. }) = self.0.take_if(|_| parked == Some(true)) else { return };
-        let weak = Arc::downgrade(&flights);
-        // Wakes on drop, so that an executor that ends does not leave the flight parked for good.
-        let alarm = Alarm(weak, Some(address));
-        flights.store.spawn(Box::pin(async move {
-            let mut alarm = alarm;
-            if tokio::time::timeout(at_most, unparked).await.is_ok() {
-                alarm.1 = None;
+    /// Returns whether this caller still leads.
+    pub(crate) fn enter(&self, phase: Phase) -> bool {
+        let enter = |flight: &mut Flight| {
+            (flight.phase, flight.phase_began) = (phase, Instant::now());
+            match phase {
+                Phase::Claiming => flight.is_notified = false,
+                // They join again, and so take over.
+                Phase::Queued => flight.followers.retain(|waiter| !waiter.caller.is_nested),
+                Phase::Blocked | Phase::Loading { .. } => {}
             }
-        }));
+        };
+        self.with_flight(enter).is_some()
     }
-}
 
-struct Alarm(std::sync::Weak<Flights>, Option<Address>);
+    /// Waits until the lock of another process may be free. It lapses in `time_left`, unless it is renewed.
+    pub(crate) async fn wait_for_unlock(self, time_left: Duration, deadline: Instant) -> Wake {
+        let claim_at = Instant::now() + (time_left + Duration::from_millis(1)).min(POLL_INTERVAL);
+        self.enter(Phase::Blocked);
+        let notified = poll_fn(|cx| {
+            let is_notified = self.with_flight(|flight| {
+                flight.blocked_leader = Some(cx.waker().clone());
+                flight.is_notified
+            });
+            if is_notified == Some(false) { Poll::Pending } else { Poll::Ready(()) }
+        });
+        let _ = timeout_at(claim_at.min(deadline), notified).await;
+        if Instant::now() < deadline { Wake::Lead(self) } else { Wake::TimedOut }
+    }
 
-impl Drop for Alarm {
-    fn drop(&mut self) {
-        if let (Some(flights), Some(address)) = (self.0.upgrade(), &self.1) {
-            flights.wake(address);
+    /// Tells the followers, who then join again.
+    pub(crate) fn report(&self, report: impl FnOnce() -> Report) {
+        send(self.with_flight(|flight| std::mem::take(&mut flight.followers)), report);
+    }
+
+    /// Ends the flight, whose followers join again. Batches that instead handed each other their leads, one key
+    /// at a time, might never have all of theirs at once.
+    pub(crate) fn disband(mut self) {
+        let Some(flights) = self.flights.take() else { return };
+        let mut table = flights.table(&self.address).lock();
+        if table.get(&self.address).is_some_and(|flight| flight.term == self.term) {
+            table.remove(&self.address);
         }
     }
+
+    /// Tells the followers, and ends the flight. After a takeover the flight goes on, but those who may share
+    /// this result still get it.
+    pub(crate) fn finish(mut self, report: impl FnOnce() -> Report) {
+        let Some(flights) = self.flights.take() else { return };
+        let mut table = flights.table(&self.address).lock();
+        let followers = match table.get_mut(&self.address) {
+            Some(flight) if flight.term != self.term => Some(std::mem::take(&mut flight.followers)),
+            _ => table.remove(&self.address).map(|flight| flight.followers),
+        };
+        drop(table);
+        send(followers, report);
+    }
 }
 
-fn tell(followers: VecDeque<Follower>, landing: impl FnOnce() -> Landing) {
-    if !followers.is_empty() {
-        let landing = Arc::new(landing());
-        followers
-            .into_iter()
-            .for_each(|follower| drop(follower.turn.send(Turn::Landed(Arc::clone(&landing)))));
+fn send(followers: Option<VecDeque<Waiter>>, report: impl FnOnce() -> Report) {
+    let Some(followers) = followers.filter(|followers| !followers.is_empty()) else { return };
+    let report = Arc::new(report());
+    for follower in followers {
+        drop(follower.wake.send(Wake::Report(Arc::clone(&report))));
     }
 }
 
 impl Drop for Lead {
     fn drop(&mut self) {
-        if let Some(Office { flights, address, term }) = self.0.take() {
-            flights.promote(&address, |flight| flight.term == term);
-        }
+        let Some(flights) = self.flights.take() else { return };
+        let mut table = flights.table(&self.address).lock();
+        let Some(flight) = table.get_mut(&self.address).filter(|flight| flight.term == self.term) else {
+            return;
+        };
+        let Some(next) = flight.next_leader() else {
+            table.remove(&self.address);
+            return;
+        };
+        flight.begin_term(next.joined);
+        let lead = flights.lead(&self.address, flight);
+        drop(table);
+        // If that follower has just gone, dropping its lead hands it to the next.
+        drop(next.wake.send(Wake::Lead(lead)));
     }
 }

@@ -1,87 +1,139 @@
 //! Limits on how many bodies run, and how often.
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use foldhash::HashMap;
-use governor::clock::Clock;
-use governor::middleware::NoOpMiddleware;
-use governor::state::{InMemoryState, NotKeyed};
-use governor::{Quota, RateLimiter};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::policy::Policy;
 
-/// One cache's limits. Functions that state the same number share it.
-#[derive(Default)]
-pub(crate) struct Limits {
-    concurrency: Mutex<HashMap<u32, Arc<Semaphore>>>,
-    pace: Mutex<HashMap<u32, Arc<Pacer>>>,
+/// Bounds the bodies that run without the lock, in all caches together.
+pub(crate) struct OriginLimit {
+    pub free: Mutex<usize>,
+    returned: Notify,
 }
 
-/// The clock that callers sleep and time out by, which a test may have paused.
-struct TokioClock;
-
-impl Clock for TokioClock {
-    type Instant = Instant;
-
-    fn now(&self) -> Instant {
-        tokio::time::Instant::now().into_std()
+impl OriginLimit {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self { free: limit.into(), returned: Notify::new() }
     }
 }
 
+/// One cache's limits. Functions that state the same number share it.
+pub(crate) struct Limits {
+    concurrency: Mutex<HashMap<u32, Arc<Semaphore>>>,
+    pace: Mutex<HashMap<u32, Arc<Pacer>>>,
+    origin: Arc<OriginLimit>,
+    /// Changes only while `origin.free` is locked.
+    origin_permits: AtomicUsize,
+    origin_queue: tokio::sync::Mutex<()>,
+    last_dequeued: Mutex<Instant>,
+}
+
+impl Limits {
+    pub(crate) fn new(origin: Arc<OriginLimit>) -> Self {
+        let (concurrency, pace, origin_permits, origin_queue) = Default::default();
+        Self { concurrency, pace, origin, origin_permits, origin_queue, last_dequeued: Instant::now().into() }
+    }
+
+    /// A call inside a load that `has_permit` uses that permit, since waiting for a second could deadlock.
+    pub(crate) fn needs(&self, policy: &Policy, origin: bool, has_permit: bool) -> Needs {
+        let concurrency = match policy.max_concurrent_loads {
+            Some(limit) if !has_permit => {
+                let new = || Arc::new(Semaphore::new((limit as usize).clamp(1, Semaphore::MAX_PERMITS)));
+                Some(Arc::clone(self.concurrency.lock().entry(limit).or_insert_with(new)))
+            }
+            _ => None,
+        };
+        let pace = policy.max_loads_per_second.map(|limit| {
+            Arc::clone(self.pace.lock().entry(limit).or_insert_with(|| Arc::new(Pacer::new(limit))))
+        });
+        Needs { concurrency, pace, origin }
+    }
+
+    /// A cache may hold up to three times as many permits as it leaves free, so a slow one never has them all.
+    fn try_origin(self: &Arc<Self>) -> Option<OriginPermit> {
+        let mut free = self.origin.free.lock();
+        let (held, left) = (self.origin_permits.load(Relaxed), free.checked_sub(1)?);
+        if held > 0 && held >= 3 * left {
+            return None;
+        }
+        *free = left;
+        self.origin_permits.store(held + 1, Relaxed);
+        Some(OriginPermit(Arc::clone(self)))
+    }
+
+    async fn origin(self: &Arc<Self>) -> OriginPermit {
+        let _first_in_queue = self.origin_queue.lock().await;
+        loop {
+            let returned = self.origin.returned.notified();
+            match self.try_origin() {
+                Some(permit) => return permit,
+                None => returned.await,
+            }
+        }
+    }
+}
+
+struct OriginPermit(Arc<Limits>);
+
+impl Drop for OriginPermit {
+    fn drop(&mut self) {
+        let mut free = self.0.origin.free.lock();
+        *free += 1;
+        self.0.origin_permits.fetch_sub(1, Relaxed);
+        drop(free);
+        self.0.origin.returned.notify_waiters();
+    }
+}
+
+/// Spaces out the starts of bodies.
 struct Pacer {
-    limiter: RateLimiter<NotKeyed, InMemoryState, TokioClock, NoOpMiddleware<Instant>>,
-    /// Callers line up here, so that one sleeps until the next turn and the order is fair.
-    line: tokio::sync::Mutex<()>,
+    interval: Duration,
+    /// When the next body is due. Callers queue on the mutex, so only the first sleeps.
+    next: tokio::sync::Mutex<Instant>,
 }
 
 impl Pacer {
     fn new(per_second: u32) -> Self {
-        let at_least_one = |n| NonZeroU32::new(n).unwrap_or(NonZeroU32::MIN);
-        // A burst of 20 ms' worth makes up for the timer's coarseness.
-        let quota = Quota::per_second(at_least_one(per_second.min(1_000_000)))
-            .allow_burst(at_least_one(per_second / 50));
-        Self {
-            limiter: RateLimiter::direct_with_clock(quota, TokioClock),
-            line: tokio::sync::Mutex::default(),
-        }
+        Self { interval: Duration::from_secs(1) / per_second.max(1), next: Instant::now().into() }
+    }
+
+    /// Starting up to 20 ms' worth at once makes up for the timer's coarseness.
+    fn burst(&self) -> Duration {
+        Duration::from_millis(20).saturating_sub(self.interval)
     }
 
     fn try_turn(&self) -> bool {
-        self.line.try_lock().is_ok() && self.limiter.check().is_ok()
+        self.next.try_lock().is_ok_and(|mut next| self.take_turn(&mut next))
     }
 
     async fn turn(&self) {
-        let _first = self.line.lock().await;
-        while let Err(not_until) = self.limiter.check() {
-            tokio::time::sleep(not_until.wait_time_from(self.limiter.clock().now())).await;
+        let mut next = self.next.lock().await;
+        while !self.take_turn(&mut next) {
+            sleep_until(*next - self.burst()).await;
         }
+    }
+
+    fn take_turn(&self, next: &mut Instant) -> bool {
+        let now = Instant::now();
+        let is_due = *next <= now + self.burst();
+        if is_due {
+            *next = now.max(*next) + self.interval;
+        }
+        is_due
     }
 }
 
 /// The limits that one load is under.
 pub(crate) struct Needs {
     concurrency: Option<Arc<Semaphore>>,
-    origin: Option<Arc<Semaphore>>,
     pace: Option<Arc<Pacer>>,
-}
-
-impl Limits {
-    /// `origin` is given for a load without the lock. A call inside a load that `has_permit` uses
-    /// that permit, since waiting for a second one could deadlock.
-    pub(crate) fn needs(&self, policy: &Policy, origin: Option<&Arc<Semaphore>>, has_permit: bool) -> Needs {
-        let concurrency = policy.max_concurrent_loads.filter(|_| !has_permit).map(|limit| {
-            let new = || Arc::new(Semaphore::new((limit as usize).clamp(1, Semaphore::MAX_PERMITS)));
-            Arc::clone(self.concurrency.lock().entry(limit).or_insert_with(new))
-        });
-        let pace = policy.max_loads_per_second.map(|limit| {
-            Arc::clone(self.pace.lock().entry(limit).or_insert_with(|| Arc::new(Pacer::new(limit))))
-        });
-        Needs { concurrency, origin: origin.cloned(), pace }
-    }
+    origin: bool,
 }
 
 /// What a caller has been granted so far. The origin's permit comes last, so that one slow cache's
@@ -89,39 +141,63 @@ impl Limits {
 #[derive(Default)]
 pub(crate) struct Permits {
     concurrency: Option<OwnedSemaphorePermit>,
-    paced: bool,
-    origin: Option<OwnedSemaphorePermit>,
+    is_paced: bool,
+    origin: Option<OriginPermit>,
+    is_exempt: bool,
 }
 
 impl Permits {
     pub(crate) fn has_any(&self) -> bool {
-        self.concurrency.is_some() || self.origin.is_some()
+        self.concurrency.is_some() || self.origin.is_some() || self.is_exempt
     }
 
     /// Takes what is free now, and says whether that is all that is needed.
-    pub(crate) fn try_meet(&mut self, needs: &Needs) -> bool {
-        fn take(held: &mut Option<OwnedSemaphorePermit>, from: Option<&Arc<Semaphore>>) -> bool {
-            *held = from.and_then(|from| held.take().or_else(|| Arc::clone(from).try_acquire_owned().ok()));
-            held.is_some() == from.is_some()
+    pub(crate) fn try_acquire(&mut self, limits: &Arc<Limits>, needs: &Needs) -> bool {
+        if self.is_exempt {
+            return true;
         }
-        if !take(&mut self.concurrency, needs.concurrency.as_ref()) {
-            return false;
+        if let (None, Some(semaphore)) = (&self.concurrency, &needs.concurrency) {
+            let Ok(permit) = Arc::clone(semaphore).try_acquire_owned() else { return false };
+            self.concurrency = Some(permit);
         }
-        self.paced = self.paced || needs.pace.as_ref().is_none_or(|pacer| pacer.try_turn());
-        self.paced && take(&mut self.origin, needs.origin.as_ref())
+        self.is_paced = self.is_paced || needs.pace.as_ref().is_none_or(|pacer| pacer.try_turn());
+        if !needs.origin {
+            self.origin = None;
+        } else if self.is_paced && self.origin.is_none() && limits.origin_queue.try_lock().is_ok() {
+            self.origin = limits.try_origin();
+        }
+        self.is_paced && self.origin.is_some() == needs.origin
     }
 
-    pub(crate) async fn meet(&mut self, needs: &Needs) {
-        async fn take(held: &mut Option<OwnedSemaphorePermit>, from: Option<&Arc<Semaphore>>) {
-            if let (None, Some(from)) = (&held, from) {
-                *held = Arc::clone(from).acquire_owned().await.ok();
-            }
+    pub(crate) async fn acquire(&mut self, limits: &Arc<Limits>, needs: &Needs) {
+        if let (None, Some(semaphore)) = (&self.concurrency, &needs.concurrency) {
+            self.concurrency = Arc::clone(semaphore).acquire_owned().await.ok();
         }
-        take(&mut self.concurrency, needs.concurrency.as_ref()).await;
-        if let Some(pacer) = needs.pace.as_ref().filter(|_| !self.paced) {
+        if let (false, Some(pacer)) = (self.is_paced, &needs.pace) {
             pacer.turn().await;
         }
-        self.paced = true;
-        take(&mut self.origin, needs.origin.as_ref()).await;
+        self.is_paced = true;
+        if needs.origin && self.origin.is_none() {
+            self.origin = Some(limits.origin().await);
+        }
+        *limits.last_dequeued.lock() = Instant::now();
+    }
+
+    /// For a caller with no deadline. If the cache's queue stands still for `max_hold`, the bodies that have the
+    /// permits may be waiting for this very call, from a task that they spawned. It then goes without.
+    pub(crate) async fn acquire_unless_stuck(
+        &mut self,
+        limits: &Arc<Limits>,
+        needs: &Needs,
+        max_hold: Duration,
+    ) {
+        let mut acquire = Box::pin(self.acquire(limits, needs));
+        while timeout(max_hold, &mut acquire).await.is_err() {
+            if limits.last_dequeued.lock().elapsed() >= max_hold {
+                drop(acquire);
+                self.is_exempt = true;
+                return;
+            }
+        }
     }
 }

@@ -1,97 +1,265 @@
-//! What a call still has to do after step 1.
+//! Steps 2 and 3, and the waiting between tries, for all the keys that one call has missed.
+//!
+//! A body runs at most once, so a batch first waits for the keys that others are loading, and then loads the
+//! rest. It holds no lock and no permit while it waits, since those it waits for may need them.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
-use tracing::Instrument;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::task::unconstrained;
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::call::Call;
-use super::search::{Search, Stance};
-use crate::context::Context;
-use crate::engine::{CacheState, Loading, Permits};
+use super::load::Load;
+use super::progress::{MissedKey, Progress};
+use crate::context::Enclosing;
+use crate::engine::{Locks, Needs, Owner, Permits, WaitTime, Wake};
 use crate::error::CacheError;
-use crate::time::LONGEST;
+use crate::observe::Event;
+use crate::store::{Action, Claimed, Ending, Reading, StoreError};
+use crate::time::Tick;
+
+/// Claiming and renewing take longer the more keys there are, so each further key adds this to the lease.
+const LEASE_PER_KEY: Duration = Duration::from_micros(200);
+
+/// What came of [`Miss::claim`].
+#[expect(clippy::large_enum_variant, reason = "it is matched at once, and a box would cost every miss")]
+pub(super) enum Claim {
+    /// Some keys have an answer.
+    Answered,
+    NothingLeft,
+    /// Another caller, in this process or another, has one of the keys.
+    Busy,
+    /// The body could run, but a load limit is in the way.
+    OverLimit(Needs),
+    /// The body is to run.
+    Granted(Load),
+}
+
+/// The locks that a call has claimed, and when it sent the first claim for them.
+pub(super) struct Claims {
+    pub locks: Locks,
+    pub sent: (Tick, Instant),
+}
 
 /// The keys of one call that step 1 left to be loaded or refreshed.
+#[derive(Default)]
 pub(crate) struct Miss {
-    pub(super) searches: Vec<Search>,
-    /// The body that this call runs in.
-    pub(super) parent: Option<Arc<Loading>>,
-    pub(super) permits: Permits,
-    /// When waiting on others began, and how much of it there has been.
-    pub(super) waited: Option<Waited>,
+    /// Before `keys`, so that a drop releases the locks before it lets another caller claim them.
+    claims: Option<Claims>,
+    pub(super) keys: Vec<MissedKey>,
+    permits: Permits,
+    wait_time: Option<WaitTime>,
+    times_locks_returned: u32,
 }
 
 impl Miss {
     #[inline]
-    pub(super) fn of(searches: Vec<Search>) -> Option<Box<Self>> {
-        (!searches.is_empty()).then(|| {
-            let parent = Context::read(|context| context.loading.clone()).flatten();
-            Box::new(Self { searches, parent, permits: Permits::default(), waited: None })
-        })
-    }
-
-    pub(super) fn is_open(&self) -> bool {
-        !self.searches.is_empty()
-    }
-
-    pub(super) fn sweep(&mut self) {
-        self.searches.retain(|search| !matches!(search.stance, Stance::Closed));
+    pub(super) fn of(keys: Vec<MissedKey>) -> Option<Box<Self>> {
+        (!keys.is_empty()).then(|| Box::new(Self { keys, ..Self::default() }))
     }
 
     /// Whether every slot has its answer, so that the rest can happen in the background.
     pub(crate) fn only_refreshes(&self) -> bool {
-        self.searches.iter().all(Search::is_refresh)
-    }
-
-    /// Takes it out of the caller's body, whose permit it would otherwise count on.
-    pub(crate) fn detached(mut self: Box<Self>) -> Box<Self> {
-        self.parent = None;
-        self
+        self.keys.iter().all(MissedKey::is_refresh)
     }
 
     pub(crate) fn read_error(&self) -> Option<CacheError> {
-        let search = self.searches.first()?;
-        Some(CacheError::Unavailable {
-            subject: search.subject(),
-            cause: search.unread.as_ref()?.to_string(),
-        })
+        let key = self.keys.first()?;
+        Some(CacheError::Unavailable { subject: key.subject(), cause: key.read_error.as_ref()?.to_string() })
     }
-}
 
-/// Dropping it records how long the call waited.
-pub(super) struct Waited {
-    cache: Arc<CacheState>,
-    deadline: Instant,
-    total: Duration,
-}
-
-impl Drop for Waited {
-    fn drop(&mut self) {
-        self.cache.observer.wait_time(self.total);
+    fn any(&self, is: impl Fn(&Progress) -> bool) -> bool {
+        self.keys.iter().any(|key| is(&key.progress))
     }
-}
 
-impl Waited {
-    /// `None` if the deadline came first.
-    pub(super) async fn within<T>(
-        waited: &mut Option<Self>,
-        call: &Call<'_>,
-        future: impl Future<Output = T>,
-    ) -> Option<T> {
-        let started = Instant::now();
-        let waited = waited.get_or_insert_with(|| Self {
-            cache: Arc::clone(call.cache),
-            deadline: started + call.policy().wait.min(LONGEST),
-            total: Duration::ZERO,
-        });
-        let span = tracing::info_span!("cache.wait", cache = &*call.cache.name);
-        let output = match waited.deadline > started {
-            true => timeout_at(waited.deadline, future).instrument(span).await.ok(),
-            false => None,
+    pub(super) async fn claim(&mut self, call: &Call<'_>) -> Claim {
+        let enclosing = Enclosing::current();
+        loop {
+            self.keys.iter_mut().for_each(|key| key.join_flight(call, &enclosing.tokens));
+            self.keys.retain(|key| !matches!(key.progress, Progress::Done));
+            if self.any(|progress| matches!(progress, Progress::Answered(_))) {
+                return Claim::Answered;
+            }
+            if self.keys.is_empty() {
+                return Claim::NothingLeft;
+            }
+            if self.must_wait(call) {
+                return Claim::Busy;
+            }
+            if !self.any(|progress| matches!(progress, Progress::Claiming(_))) {
+                break;
+            }
+            self.ask_store(call).await;
+        }
+        // A nested call counts as its parent's load, which has a permit or a lock that others wait on.
+        let needs_origin = !enclosing.is_loading && self.keys.iter().any(|key| key.grant().is_none());
+        let needs = call.cache.limits.needs(call.policy(), needs_origin, enclosing.has_permit);
+        if !self.permits.try_acquire(&call.cache.limits, &needs) {
+            return Claim::OverLimit(needs);
+        }
+        let claims = self.claims.take().unwrap_or_else(|| self.new_claims(call));
+        let (keys, permits) = (std::mem::take(&mut self.keys), std::mem::take(&mut self.permits));
+        Claim::Granted(Load::start(call, claims, keys, permits, enclosing))
+    }
+
+    /// Batches that overlap go one after another. So that a long chain of them ends in no error, one that has
+    /// keys of its own to load waits for only half of `wait`, and then loads the others' keys as well.
+    fn must_wait(&mut self, call: &Call<'_>) -> bool {
+        if !self.keys.iter().any(MissedKey::is_busy) {
+            return false;
+        }
+        let has_waited_long = self.wait_time.as_ref().is_some_and(|time| time.total > call.policy().wait / 2);
+        if !has_waited_long || self.keys.iter().all(MissedKey::is_busy) {
+            return true;
+        }
+        self.keys.iter_mut().filter(|key| key.is_busy()).for_each(MissedKey::stop_waiting);
+        false
+    }
+
+    fn new_claims(&self, call: &Call<'_>) -> Claims {
+        let extra = LEASE_PER_KEY * (self.keys.len() - 1) as u32;
+        let (lease, key_life) = (call.policy().lease() + extra, call.policy().load_span() + extra);
+        let owner = Owner { token: call.engine.tokens.next(), lease, key_life };
+        Claims {
+            locks: Locks::new(&call.backend.store, owner, Ending::Unused),
+            sent: (Tick::next(), Instant::now()),
+        }
+    }
+
+    fn claiming(&self) -> impl Iterator<Item = &MissedKey> {
+        self.keys.iter().filter(|key| matches!(key.progress, Progress::Claiming(_)))
+    }
+
+    /// Sends the claims, in one round trip.
+    async fn ask_store(&mut self, call: &Call<'_>) {
+        let evicting = call.apply_queued_evictions(self.claiming().flat_map(|key| key.target.addresses()));
+        let ready = match evicting {
+            _ if call.engine.is_shut_down() => Err(StoreError::new("the runtime has been shut down")),
+            Some(evicting) => evicting.await,
+            None => Ok(()),
         };
-        waited.total += started.elapsed();
-        output
+        let mut claims = self.claims.take().unwrap_or_else(|| self.new_claims(call));
+        if let Err(error) = ready {
+            self.keys.iter_mut().for_each(|key| key.on_outage(call, &error));
+            self.claims = Some(claims);
+            return;
+        }
+        let Owner { token, lease, key_life } = claims.locks.owner;
+        let mut ops = Vec::with_capacity(self.keys.len());
+        for key in self.claiming() {
+            let claim = Action::Claim { lease, intent: key.intent, rejected: key.rejected.clone() };
+            ops.extend(key.target.ops(token, key_life, claim));
+            // Until the reply comes, the lock may be ours.
+            claims.locks.addresses.push(key.target.address.clone());
+        }
+        let (locks, as_of) = (&mut self.claims.insert(claims).locks, Tick::next());
+        let replies = call.backend.store.run(ops).answered().await;
+
+        let (mut replies, mut unwanted) = (replies.as_slice(), Vec::new());
+        locks.addresses.clear();
+        for key in &mut self.keys {
+            let mut may_be_locked = false;
+            if matches!(key.progress, Progress::Claiming(_)) {
+                let claimed = replies[0].reply().map(|reply| Claimed::read(reply.bytes, token));
+                may_be_locked = match claimed {
+                    Ok(claimed) => matches!(claimed, Claimed::Granted { .. }),
+                    Err(error) => error.may_have_run(),
+                };
+                match (claimed, Reading::next(&key.target, &mut replies)) {
+                    (Ok(claimed), Ok(reading)) => key.on_claimed(call, claimed, &reading, as_of),
+                    (Err(error), _) | (_, Err(error)) => key.on_outage(call, error),
+                }
+            }
+            if key.grant().is_some() {
+                locks.addresses.push(key.target.address.clone());
+            } else if may_be_locked {
+                unwanted.push(key.target.address.clone());
+            }
+        }
+        locks.release_later(unwanted);
+    }
+
+    /// Returns whether it had any.
+    async fn return_locks(&mut self) -> bool {
+        let had_any = self.claims.as_ref().is_some_and(|claims| !claims.locks.addresses.is_empty());
+        if let (true, Some(claims)) = (had_any, &mut self.claims) {
+            claims.locks.release().await;
+        }
+        self.claims = None;
+        had_any
+    }
+
+    /// Returns once each busy key has an answer, or is worth claiming again.
+    pub(super) async fn wait(&mut self, call: &Call<'_>) {
+        self.permits = Permits::default();
+        let claimed_at = self.claims.as_ref().map_or_else(Instant::now, |claims| claims.sent.1);
+        let mut pause = Duration::ZERO;
+        if self.return_locks().await {
+            // Two batches can each get a part of the other's locks. A random pause keeps that from repeating.
+            let longest =
+                (claimed_at.elapsed() + Duration::from_millis(1)) * self.times_locks_returned.min(8);
+            pause = longest.mul_f64(fastrand::f64());
+            self.times_locks_returned += 1;
+        }
+        self.keys.iter_mut().for_each(MissedKey::defer);
+
+        let time = self.wait_time.get_or_insert_with(|| WaitTime::start(call.cache, call.policy().wait));
+        let deadline = time.deadline;
+        let wait = async {
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
+            let busy = self.keys.iter_mut().filter(|key| key.is_busy());
+            let mut waits: FuturesUnordered<_> =
+                busy.map(async |key| (key.wait(deadline).await, key)).collect();
+            let mut has_timed_out = false;
+            // Under tokio's budget, each poll would try all of a large batch's waits and finish only a few.
+            while let Some((wake, key)) = unconstrained(waits.next()).await {
+                has_timed_out |= matches!(wake, Wake::TimedOut);
+                key.on_wake(call, wake);
+                if !waits.is_empty() {
+                    key.defer();
+                }
+            }
+            if has_timed_out {
+                call.cache.observer.count(Event::WaitTimeout);
+            }
+        };
+        time.count(wait).await;
+    }
+
+    /// Returns once the call has its permits, or may no longer need them.
+    pub(super) async fn queue_for_permits(&mut self, call: &Call<'_>, needs: Needs) {
+        let claimed_at = self.claims.as_ref().map_or_else(Tick::now, |claims| claims.sent.0);
+        // Nobody queues with a lock: another process may be free to load.
+        self.return_locks().await;
+        self.keys.iter_mut().for_each(MissedKey::queue);
+        if self.only_refreshes() {
+            return;
+        }
+        let time = self.wait_time.get_or_insert_with(|| WaitTime::start(call.cache, call.policy().wait));
+        let (limits, deadline) = (Arc::clone(&call.cache.limits), time.deadline);
+        let acquire = async {
+            if call.fails_on_giving_up() {
+                return timeout_at(deadline, self.permits.acquire(&limits, &needs)).await.is_ok();
+            }
+            self.permits.acquire_unless_stuck(&limits, &needs, call.policy().max_hold()).await;
+            true
+        };
+        let queue = async {
+            tokio::select! {
+                biased;
+                is_in_time = acquire => is_in_time,
+                // After an outage the value may be in Redis, and a load under the lock needs no origin permit.
+                () = call.engine.store_reachable_after(claimed_at) => true,
+            }
+        };
+        if !time.count(queue).await {
+            call.cache.observer.count(Event::WaitTimeout);
+            self.keys.iter_mut().filter(|key| !key.is_refresh()).for_each(|key| key.on_timeout(call));
+        }
     }
 }

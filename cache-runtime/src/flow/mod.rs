@@ -1,66 +1,68 @@
 //! The double-checked lock. Every cached call takes this flow: a single key is a batch of one.
+//!
+//! [`read`] is step 1, and all that a hit does. [`load`] is steps 2 to 5, for the keys that missed.
 
-mod answer;
 mod call;
-mod claim;
-mod entries;
-mod exclusive;
+mod first_read;
 mod load;
+mod lookup;
 mod miss;
+mod progress;
 mod put;
-mod read;
-mod search;
-mod wait;
 
-pub(crate) use self::answer::{Lookup, Slot};
+use std::time::Duration;
+
 pub(crate) use self::call::Call;
-pub(crate) use self::exclusive::Exclusive;
+pub(crate) use self::lookup::{Loaded, Lookup, Slot};
+use self::miss::Claim;
 pub(crate) use self::miss::Miss;
 pub(crate) use self::put::Put;
 
-impl<T, E> Lookup<'_, T, E> {
-    /// Answers the slots that hit, and returns what is left for [`fill`](Self::fill).
-    #[inline]
-    pub(crate) async fn read(&mut self) -> Option<Box<Miss>> {
-        // A loop of hits that need no I/O must still let other tasks run.
-        tokio::task::coop::consume_budget().await;
-        // 1. Read the cache, with no lock: the local tier, then the store.
-        let started = self.read_local();
-        if self.needs_store() { self.read_store(started).await } else { self.reloads() }
+/// Answers the slots that hit, and returns the keys that are left to load or refresh.
+#[inline]
+pub(crate) async fn read<T, E>(lookup: &mut Lookup<'_, T, E>) -> Option<Box<Miss>> {
+    // A loop of hits that need no I/O must still let other tasks run.
+    tokio::task::coop::consume_budget().await;
+    if lookup.call.is_forced() {
+        return first_read::skip(lookup);
     }
+    // 1. Read the cache, with no lock: the local tier, then the store.
+    let started = first_read::local_tier(lookup);
+    if lookup.is_answered() {
+        return None;
+    }
+    first_read::store(lookup, started).await
+}
 
-    /// `body` loads the slots at the given positions. `None` in its result is "not found".
-    pub(crate) async fn fill<Fut>(
-        &mut self,
-        mut miss: Box<Miss>,
-        ttl_of: impl Fn(&T) -> Option<std::time::Duration>,
-        mut body: impl FnMut(&[usize]) -> Fut,
-    ) -> Result<(), E>
-    where
-        Fut: Future<Output = Result<Vec<Option<T>>, E>>,
-    {
-        while miss.is_open() {
-            // 2. Take the lock, and 3. read the cache again, in one atomic step.
-            if let Some(load) = miss.claim(&self.call).await {
-                // 4. Run the body, while the lease is renewed.
-                let values = match load.run(&self.call, body(load.slots())).await {
-                    Ok(Ok(values)) => values,
-                    Ok(Err(error)) => {
-                        self.fail(load, Vec::new(), error)?;
-                        continue;
-                    }
-                    Err(timeout) => return self.time_out(load, miss, timeout),
-                };
-                // 5. Store the values, unless an eviction has voided the load, and release the lock.
-                let packed = self.pack(load.slots(), values, &ttl_of);
-                let stored = load.store(&self.call, packed).await;
-                self.keep_locally(stored);
-            } else {
-                // Someone else has the lock. Wait for their value, or for a turn at step 2.
-                miss.wait(&self.call).await;
-            }
-            self.accept(&mut miss)?;
+/// Answers the slots that missed. `body` runs at most once, and gets the positions of the slots to load.
+pub(crate) async fn load<T, E, Fut: Future<Output = Result<Vec<Loaded<T>>, E>>>(
+    lookup: &mut Lookup<'_, T, E>,
+    mut miss: Box<Miss>,
+    ttl_of: impl Fn(&T) -> Option<Duration>,
+    body: impl FnOnce(Vec<usize>) -> Fut,
+) -> Result<(), E> {
+    let load = loop {
+        // 2. Take the lock, and 3. read the cache again, in one atomic step.
+        match miss.claim(&lookup.call).await {
+            // The second read hit, or the load that this caller waited for has ended.
+            Claim::Answered => lookup.take_answers(&mut miss)?,
+            Claim::NothingLeft => return Ok(()),
+            // Someone else has the lock. Wait for their result, or for a turn at step 2.
+            Claim::Busy => miss.wait(&lookup.call).await,
+            Claim::OverLimit(needs) => miss.queue_for_permits(&lookup.call, needs).await,
+            Claim::Granted(load) => break load,
         }
-        Ok(())
-    }
+    };
+
+    // 4. Run the body, while the lease is renewed.
+    let values = match load.run(&lookup.call, lookup.types.fail, body(load.slots())).await {
+        Ok(values) => values,
+        Err(error) => return lookup.fail(load, error),
+    };
+
+    // 5. Store the values, unless an eviction has voided the load, and release the lock.
+    let encoded = lookup.answer_from_body(&load, values, &ttl_of);
+    let stored = load.store(&lookup.call, encoded).await;
+    lookup.keep_locally(stored);
+    Ok(())
 }

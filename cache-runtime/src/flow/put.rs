@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::call::Call;
-use super::entries::{Grant, Packed, Reading, with_tags};
+use super::call::{Call, EncodedValue, Grant};
 use crate::address::Target;
-use crate::entry::{LockState, Token};
+use crate::entry::{LoadId, LockState, Token};
 use crate::observe::Event;
-use crate::store::{Action, Status};
+use crate::store::{Action, Purpose, Reading, Status};
 use crate::value::Format;
 
 /// The entries that a put replaces, each with its epoch.
@@ -25,21 +24,20 @@ impl Put {
     /// A generic function's put replaces the plain key too. That gives the key a new generation,
     /// which voids every other instantiation.
     pub(crate) async fn open(call: &Call<'_>, plain: Target, instance: Option<u64>) -> Option<Self> {
-        let (token, key_life) = (Token::random(), call.policy().load_span());
+        let (token, key_life) = (call.engine.tokens.next(), call.policy().load_span());
         let own = instance.map(|instance| plain.clone().instantiated(instance));
-        let mut ops: Vec<_> = with_tags(&plain, token, key_life, Action::Open).collect();
-        ops.extend(own.as_ref().and_then(|own| with_tags(own, token, key_life, Action::Open).next()));
-        let tickets = call.engine.store.run(ops).answered().await;
+        let mut ops: Vec<_> = plain.ops(token, key_life, Action::Open).collect();
+        ops.extend(own.as_ref().and_then(|own| own.ops(token, key_life, Action::Open).next()));
+        let replies = call.backend.store.run(ops).answered().await;
 
-        let mut tickets = tickets.as_slice();
-        let reading = Reading::next(&plain, &mut tickets).ok()?;
-        let (epoch, stamp) = (LockState::read(reading.entry)?.epoch?, reading.stamp?);
-        let grant = Grant { epoch, stamp, now: reading.now, failures: 0 };
+        let mut replies = replies.as_slice();
+        let reading = Reading::next(&plain, &mut replies).ok()?;
+        let grant = Grant { load: reading.load()?, now: reading.now, failures: 0 };
         let mut entries = Vec::new();
         if let Some(own) = own {
-            let stamp = stamp.with_value(&plain.address, epoch);
-            let epoch = LockState::read(tickets[0].reply().ok()?.bytes)?.epoch?;
-            entries.push((own, Grant { epoch, stamp, ..grant }));
+            let stamp = grant.load.stamp.with_value(&plain.address, grant.load.epoch);
+            let epoch = LockState::read(replies[0].reply().ok()?.bytes)?.epoch?;
+            entries.push((own, Grant { load: LoadId { epoch, stamp }, ..grant }));
         }
         entries.push((plain, grant));
         Some(Self { entries, token, opened: Instant::now() })
@@ -53,38 +51,32 @@ impl Put {
         value: &T,
         ttl_of: impl Fn(&T) -> Option<Duration>,
     ) -> Option<ReadyPut> {
-        let packed = call.pack(format, Some(value), ttl_of)?;
-        Some(ReadyPut { life: packed.life?, packed, put: self })
+        let value = call.encode(format, Some(value), ttl_of)?;
+        Some(ReadyPut { key_life: value.life? + call.policy().grace(), value, put: self })
     }
 }
 
 pub(crate) struct ReadyPut {
     put: Put,
-    packed: Packed,
-    life: Duration,
+    value: EncodedValue,
+    key_life: Duration,
 }
 
 impl ReadyPut {
     /// Whether the value is now stored.
     pub(crate) async fn store(self, call: &Call<'_>) -> bool {
-        let Self { put, packed, life } = self;
+        let Self { put, value, key_life } = self;
         let (mut ops, mut last) = (Vec::new(), 0);
-        for ((target, grant), packed) in
-            put.entries.iter().zip(std::iter::repeat_n(packed, put.entries.len()))
+        for ((target, grant), value) in put.entries.iter().zip(std::iter::repeat_n(value, put.entries.len()))
         {
-            let (entry, _) = call.seal(&target.address, packed, Some(*grant), put.opened.elapsed());
+            let (entry, _) = call.entry(&target.address, value, Some(*grant), put.opened.elapsed());
             last = ops.len();
-            ops.extend(with_tags(
-                target,
-                put.token,
-                life + call.policy().grace(),
-                Action::Store { entry, purpose: crate::store::Purpose::Put },
-            ));
+            ops.extend(target.ops(put.token, key_life, Action::Store { entry, purpose: Purpose::Put }));
         }
-        let tickets = call.engine.store.run(ops).answered().await;
+        let replies = call.backend.store.run(ops).answered().await;
         // The plain key decides: without its new generation, no instantiation is served.
         let reply =
-            tickets[last].reply().inspect_err(|error| call.cache.observer.report(Event::StoreFailed, error));
+            replies[last].reply().inspect_err(|error| call.cache.observer.report(Event::StoreFailed, error));
         reply.is_ok_and(|reply| Status::read(reply.bytes) != Status::Refused)
     }
 }

@@ -10,13 +10,13 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::record::{Answer, Call, History, Identity, Load, Moment, Row, Write, WriteKind};
+use super::record::{Answer, Call, History, Hold, Identity, Load, Moment, Row, Write, WriteKind};
 use super::scenario::{PATIENT, Scenario, ms, one_in, pause};
 use super::wire::Wire;
 use crate::__private::{Cloner, Eviction, Format, Item, Policy, Probe, Site, Types};
-use crate::__private::{cached, cached_batch, cached_with_refresh, put};
+use crate::__private::{KeyCheck, cached, cached_batch, cached_with_refresh, locked, put};
 use crate::store::MemoryStore;
-use crate::{CacheError, CacheRuntime, Key, force_refresh, transaction_scope, with_outcome};
+use crate::{CacheError, CacheRuntime, Key, current_lock, force_refresh, transaction_scope, with_outcome};
 
 const CACHE: &str = "rows";
 const CALLERS_PER_PROCESS: usize = 3;
@@ -25,6 +25,7 @@ const ACTIONS_PER_CALLER: usize = 4;
 #[derive(Clone)]
 enum Failure {
     Body,
+    NotFound,
     Cache(CacheError),
 }
 
@@ -52,6 +53,7 @@ impl Fleet {
         for id in 0..scenario.processes {
             let wire = Wire::to(Arc::clone(&store), scenario.faults);
             let runtime = CacheRuntime::on(wire.clone(), scenario.settings());
+            runtime.0.tokens.0.store(fastrand::u64(..), Relaxed);
             let policy =
                 Policy { version: (scenario.faults.mixed_versions && id == 0).into(), ..scenario.policy };
             let process = Arc::new(Process { fleet: Arc::clone(&fleet), id, runtime, policy });
@@ -80,7 +82,7 @@ impl Fleet {
             let health = process.runtime.health();
             let tables = (health.keys_in_flight, health.running_bodies, health.queued_evictions);
             assert_eq!(tables, (0, 0, 0), "tables return to empty: {health:?}");
-            assert_eq!(process.runtime.0.origin.available_permits(), scenario.settings().origin_limit);
+            assert_eq!(*process.runtime.0.origin.free.lock(), scenario.settings().origin_limit);
         }
         assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0, "a task is left");
         assert_eq!(Arc::strong_count(&store), 1, "a dropped runtime still holds the store");
@@ -91,16 +93,19 @@ impl Fleet {
         Moment { step: self.steps.fetch_add(1, Relaxed), time: self.started.elapsed() }
     }
 
-    fn row(&self, of: Identity, at: Moment, is_put: bool, is_storable: bool) -> Row {
-        let row = Row { of, as_of: at.step, is_put, is_storable };
+    fn row(&self, of: Identity, at: Moment, is_put: bool, (is_storable, fails): (bool, bool)) -> Row {
+        let is_absent = !is_put && self.scenario.has_absent_rows && one_in(2);
+        let is_storable =
+            if is_absent { !fails && self.scenario.policy.negative_ttl.is_some() } else { is_storable };
+        let row = Row { of, as_of: at.step, is_put, is_storable, is_absent };
         self.history.lock().rows.push(row);
         row
     }
 
     /// Whether a body's value may be stored, and whether the body fails.
     fn fate(&self) -> (bool, Result<(), Failure>) {
-        let is_barren = self.scenario.faults.barren_bodies && one_in(3);
-        (!is_barren, if is_barren && one_in(2) { Err(Failure::Body) } else { Ok(()) })
+        let is_useless = self.scenario.faults.useless_bodies && one_in(3);
+        (!is_useless, if is_useless && one_in(2) { Err(Failure::Body) } else { Ok(()) })
     }
 
     async fn maybe_cancel(&self, action: impl Future<Output = ()>) {
@@ -121,7 +126,7 @@ impl Fleet {
             fail: self.scenario.can_fail.then_some(Failure::Cache as _),
             errors: self.scenario.shares_errors.then(Cloner::new),
             local: Some(Cloner::new()),
-            not_found: None,
+            is_not_found: Some(|failure| matches!(failure, Failure::NotFound)),
         }
     }
 }
@@ -147,6 +152,10 @@ impl Process {
             let one = self.identity(fastrand::u8(scenario.all_keys()), instance);
             if fastrand::u32(..10) < scenario.writes {
                 self.write(one).await;
+                continue;
+            }
+            if scenario.locks && one_in(2) {
+                self.fleet.maybe_cancel(self.lock()).await;
                 continue;
             }
             let mut asked = vec![one];
@@ -193,29 +202,67 @@ impl Process {
         })
     }
 
-    async fn get(self: &Arc<Self>, call: usize, of: Identity) -> Result<Vec<Row>, Failure> {
+    async fn get(self: &Arc<Self>, call: usize, of: Identity) -> Result<Vec<Option<Row>>, Failure> {
         let (site, item, types) = (self.site(of), Some(&self.fleet.item(of.key)), &self.fleet.types());
-        let body = move |this: Arc<Self>| this.load(call, vec![of]).map(|rows| Ok(rows?[0]));
-        let row = match fastrand::bool() {
-            true => cached(site, item, types, ttl_of, || body(Arc::clone(self))).await,
-            false => cached_with_refresh(site, item, types, ttl_of, Arc::clone(self), body, body).await,
+        let not_found = Probe::<Failure>::NEW.not_found(|| Failure::NotFound);
+        let body =
+            move |this: Arc<Self>| this.load(call, vec![of]).map(|rows| rows?.pop().ok_or(Failure::NotFound));
+        let checked = move |check: KeyCheck, this| async move {
+            let pause = check.render(|| None);
+            pause.await;
+            body(this).await
         };
-        Ok(vec![row?])
+        let row = match fastrand::bool() {
+            true => cached(site, item, types, not_found, ttl_of, || body(Arc::clone(self))).await,
+            false => {
+                cached_with_refresh(site, item, types, not_found, ttl_of, Arc::clone(self), checked, checked)
+                    .await
+            }
+        };
+        match row {
+            Err(Failure::NotFound) => Ok(vec![None]),
+            row => Ok(vec![Some(row?)]),
+        }
     }
 
-    async fn get_many(self: &Arc<Self>, call: usize, asked: Vec<Identity>) -> Result<Vec<Row>, Failure> {
+    async fn get_many(
+        self: &Arc<Self>,
+        call: usize,
+        asked: Vec<Identity>,
+    ) -> Result<Vec<Option<Row>>, Failure> {
         let (first, keys) = (asked[0], asked.iter().map(|of| of.key).collect());
-        let body = |(), keys: Vec<u8>| {
+        let body = |keys: Vec<u8>| {
             let load =
                 Arc::clone(self).load(call, keys.iter().map(|&key| Identity { key, ..first }).collect());
-            load.map(|rows| ((), rows.map(|rows| keys.into_iter().zip(rows).collect::<Vec<_>>())))
+            load.map(|rows| Ok(rows?.into_iter().map(|row| (row.of.key, row)).collect()))
         };
         let items = Some(asked.iter().map(|of| self.fleet.item(of.key)).collect());
-        let rows = cached_batch(self.site(first), keys, items, self.fleet.types(), ttl_of, (), body).await?;
-        Ok(rows.into_iter().map(|(_, row)| row).collect())
+        let rows: Vec<(u8, Row)> =
+            cached_batch(self.site(first), keys, items, self.fleet.types(), ttl_of, body).await?;
+        Ok(asked.iter().map(|of| rows.iter().find(|(key, _)| *key == of.key).map(|(_, row)| *row)).collect())
     }
 
-    /// The body. It reads the database first, and is slow afterwards.
+    async fn lock(&self) {
+        let fleet = &self.fleet;
+        let body = async {
+            let hold = Hold {
+                fencing_token: current_lock().unwrap().fencing_token(),
+                began: fleet.now(),
+                ended: None,
+            };
+            let id = fleet.history.lock().holds.len();
+            fleet.history.lock().holds.push(hold);
+            pause(fleet.scenario.longest_body).await;
+            fleet.history.lock().holds[id].ended = Some(fleet.now());
+            Ok(())
+        };
+        let hold = |output| Probe::<Result<(), Failure>>::NEW.hold(output);
+        let result = locked(Some(&self.runtime), key_of(0), &self.policy, Failure::Cache, body, hold).await;
+        let is_stuck = matches!(result, Err(Failure::Cache(CacheError::WaitTimeout { .. })));
+        assert!(!(is_stuck && self.policy.wait == PATIENT), "the lock is never free");
+    }
+
+    /// The body, which returns the rows that exist. It reads the database first, and is slow afterwards.
     fn load(
         self: Arc<Self>,
         call: usize,
@@ -224,7 +271,10 @@ impl Process {
         Box::pin(async move {
             let (fleet, scenario) = (&self.fleet, &self.fleet.scenario);
             let (began, (is_storable, result)) = (fleet.now(), fleet.fate());
-            let rows: Vec<_> = wanted.iter().map(|&of| fleet.row(of, began, false, is_storable)).collect();
+            let rows: Vec<_> = wanted
+                .iter()
+                .map(|&of| fleet.row(of, began, false, (is_storable, result.is_err())))
+                .collect();
             fleet.history.lock().loads.extend(rows.iter().map(|&row| Load { row, call, began, ended: None }));
             if scenario.nests && wanted[0].key != scenario.inner_key() {
                 let is_forced = fleet.history.lock().calls[call].is_forced;
@@ -233,7 +283,7 @@ impl Process {
             pause(scenario.longest_body).await;
             let (ended, loads) = (Some(fleet.now()), &mut fleet.history.lock().loads);
             loads.iter_mut().filter(|load| load.began == began).for_each(|load| load.ended = ended);
-            result.map(|()| rows)
+            result.map(|()| rows.into_iter().filter(|row| !row.is_absent).collect())
         })
     }
 
@@ -271,7 +321,7 @@ impl Process {
                     pause(ms(15)).await;
                     let (at, (is_storable, result)) = (*committed.insert(fleet.now()), fleet.fate());
                     pause(ms(15)).await;
-                    result.map(|()| fleet.row(of, at, true, is_storable))
+                    result.map(|()| fleet.row(of, at, true, (is_storable, false)))
                 };
                 let hold = |output| Probe::<Result<Row, Failure>>::NEW.hold(output);
                 let _ = put(self.site(of), fleet.item(key), fleet.types(), ttl_of, body, hold).await;

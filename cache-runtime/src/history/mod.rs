@@ -15,17 +15,15 @@ use std::cell::Cell;
 use self::fleet::Fleet;
 use self::record::History;
 use self::rules::Violation;
-use self::scenario::Scenario;
+use self::scenario::{Scenario, ms};
 
 const DEFAULT_SEEDS: u64 = 300;
-/// Rare interleavings: a failure that a caller hears of twice, and locks given back for lack of a permit.
-const RARE_SEEDS: [u64; 4] = [30127, 33228, 4348, 55659];
 /// How many seeds a planted flaw may survive.
 const SEEDS_TO_CATCH_A_FLAW: u64 = 2000;
 
 /// A part of the protocol that is taken out, to show that the test would miss it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Flaw {
+enum Flaw {
     EpochCheck,
     SharingRule,
     Lock,
@@ -36,14 +34,14 @@ thread_local! {
 }
 
 impl Flaw {
-    pub(crate) fn is_planted(self) -> bool {
+    fn is_planted(self) -> bool {
         PLANTED.get() == Some(self)
     }
 
     fn is_caught_as(self, expected: fn(&Violation) -> bool) -> bool {
         PLANTED.set(Some(self));
         let caught = (0..SEEDS_TO_CATCH_A_FLAW).any(|seed| {
-            let (scenario, history) = play(seed);
+            let (scenario, history) = play(seed, Scenario::draw);
             rules::violations(&scenario, &history).iter().any(expected)
         });
         PLANTED.set(None);
@@ -51,9 +49,9 @@ impl Flaw {
     }
 }
 
-fn play(seed: u64) -> (Scenario, History) {
+fn play(seed: u64, draw: impl Fn() -> Scenario) -> (Scenario, History) {
     fastrand::seed(seed);
-    let scenario = Scenario::draw();
+    let scenario = draw();
     let executor = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     (scenario, executor.unwrap().block_on(Fleet::play(scenario)))
 }
@@ -65,15 +63,14 @@ fn seeds() -> Vec<u64> {
     };
     match number("HISTORY_SEED") {
         Some(seed) => vec![seed],
-        None => RARE_SEEDS.into_iter().chain(0..number("HISTORY_SEEDS").unwrap_or(DEFAULT_SEEDS)).collect(),
+        None => (0..number("HISTORY_SEEDS").unwrap_or(DEFAULT_SEEDS)).collect(),
     }
 }
 
-#[test]
-fn every_history_keeps_the_guarantees() {
+fn assert_guarantees(draw: fn() -> Scenario) {
     let is_replay = seeds().len() == 1;
     let keeps_them = |seed| {
-        let (scenario, history) = play(seed);
+        let (scenario, history) = play(seed, draw);
         if is_replay {
             println!("{scenario:#?}\n{history}");
         }
@@ -86,9 +83,53 @@ fn every_history_keeps_the_guarantees() {
 }
 
 #[test]
+fn every_history_keeps_the_guarantees() {
+    assert_guarantees(Scenario::draw);
+}
+
+/// On slow wires a waiter learns of a failure from its leader, and again from the next load's lock.
+#[test]
+fn a_failure_that_shows_twice_counts_once() {
+    assert_guarantees(|| {
+        let mut scenario = Scenario::calm();
+        (scenario.faults.useless_bodies, scenario.faults.delay, scenario.shares_errors) =
+            (true, ms(8), false);
+        scenario
+    });
+}
+
+#[test]
+fn a_lock_that_is_given_back_for_lack_of_a_permit_counts_as_no_load() {
+    assert_guarantees(|| {
+        let mut scenario = Scenario::calm();
+        (scenario.policy.max_concurrent_loads, scenario.processes, scenario.keys) = (Some(1), 3, 3);
+        scenario
+    });
+}
+
+#[test]
+fn a_load_between_the_reads_of_a_tag_and_of_its_entry_is_not_repeated() {
+    assert_guarantees(|| {
+        let mut scenario = Scenario::calm();
+        (scenario.has_tags, scenario.faults.shards, scenario.faults.slow_reads) = (true, true, true);
+        Scenario { longest_body: ms(3), ..scenario }
+    });
+}
+
+#[test]
+fn absence_that_is_not_stored_reaches_only_the_calls_that_waited_for_it() {
+    assert_guarantees(|| {
+        let mut scenario = Scenario::calm();
+        (scenario.has_absent_rows, scenario.policy.negative_ttl) = (true, None);
+        scenario
+    });
+}
+
+#[test]
 fn a_seed_always_gives_the_same_history() {
     for seed in 0..20 {
-        assert!(play(seed).1.to_string() == play(seed).1.to_string(), "seed {seed}");
+        let history = || play(seed, Scenario::draw).1.to_string();
+        assert!(history() == history(), "seed {seed}");
     }
 }
 
@@ -110,4 +151,14 @@ fn without_the_sharing_rule_an_evicted_value_is_served() {
 #[test]
 fn without_the_lock_a_miss_loads_twice() {
     assert!(Flaw::Lock.is_caught_as(|violation| matches!(violation, Violation::SecondLoad(..))));
+}
+
+#[test]
+fn without_the_lock_two_callers_hold_it() {
+    assert!(Flaw::Lock.is_caught_as(|violation| matches!(violation, Violation::SecondHolder(..))));
+}
+
+#[test]
+fn without_the_epoch_check_an_evicted_absence_is_served() {
+    assert!(Flaw::EpochCheck.is_caught_as(|violation| matches!(violation, Violation::WrongAbsence(..))));
 }

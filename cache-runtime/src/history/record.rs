@@ -36,6 +36,8 @@ pub(super) struct Row {
     pub as_of: u32,
     pub is_put: bool,
     pub is_storable: bool,
+    /// The body found no row. Callers get no `Row` then, so this is only in the history.
+    pub is_absent: bool,
 }
 
 /// One call of the cached function, for one key or a batch.
@@ -52,7 +54,8 @@ pub(super) struct Call {
 
 #[derive(Clone, Debug)]
 pub(super) enum Answer {
-    Rows(Vec<Row>, Outcome),
+    /// One for each key, or `None` for "not found".
+    Rows(Vec<Option<Row>>, Outcome),
     WaitTimeout,
     OtherError,
 }
@@ -62,6 +65,15 @@ pub(super) enum Answer {
 pub(super) struct Load {
     pub row: Row,
     pub call: usize,
+    pub began: Moment,
+    /// `None` if it was dropped.
+    pub ended: Option<Moment>,
+}
+
+/// One run of a body under the lock alone.
+#[derive(Clone, Debug)]
+pub(super) struct Hold {
+    pub fencing_token: u64,
     pub began: Moment,
     /// `None` if it was dropped.
     pub ended: Option<Moment>,
@@ -95,6 +107,7 @@ pub(super) struct History {
     pub calls: Vec<Call>,
     pub loads: Vec<Load>,
     pub writes: Vec<Write>,
+    pub holds: Vec<Hold>,
     /// Every row that a body made.
     pub rows: Vec<Row>,
 }
@@ -104,7 +117,8 @@ impl fmt::Display for History {
         let calls = self.calls.iter().enumerate().map(|(id, call)| (call.began, format!("{id}: {call:?}")));
         let loads = self.loads.iter().map(|load| (load.began, format!("{load:?}")));
         let writes = self.writes.iter().map(|write| (write.began, format!("{write:?}")));
-        let mut lines: Vec<_> = calls.chain(loads).chain(writes).collect();
+        let holds = self.holds.iter().map(|hold| (hold.began, format!("{hold:?}")));
+        let mut lines: Vec<_> = calls.chain(loads).chain(writes).chain(holds).collect();
         lines.sort();
         lines.iter().try_for_each(|(began, line)| writeln!(f, "{began:?} {line}"))
     }

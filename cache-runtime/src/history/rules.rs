@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::record::{Answer, Call, History, Load, Moment, Row, Write, WriteKind};
+use super::record::{Answer, Call, History, Hold, Identity, Load, Moment, Row, Write, WriteKind};
 use super::scenario::{PATIENT, Scenario};
 use crate::observe::Outcome;
 use crate::policy::OnOutage;
@@ -16,8 +16,12 @@ pub(super) enum Violation {
     EvictedValue(Call, Write),
     /// Of two puts, the older one's value stayed.
     OlderPutWon(Call, Write),
-    /// A call got another's value, one that no body made, or not one for each key.
+    /// A call got another's value, or one that no body made.
     WrongValue(Call),
+    /// A call was told "not found", and no load that it may share found that.
+    WrongAbsence(Call),
+    /// The lock alone had two holders, or a later one had a lesser fencing token.
+    SecondHolder(Hold, Hold),
     /// A call waited for far longer than any load takes.
     Stuck(Call),
 }
@@ -27,13 +31,18 @@ pub(super) fn violations(scenario: &Scenario, history: &History) -> Vec<Violatio
     for call in &history.calls {
         match &call.answer {
             Some(Answer::Rows(rows, outcome)) => {
-                let is_asked = rows.iter().map(|row| &row.of).eq(&call.asked);
-                if !is_asked || !rows.iter().all(|row| history.rows.contains(row)) {
-                    found.push(Violation::WrongValue(call.clone()));
-                }
                 let lag = local_lag(scenario, call, *outcome);
-                for row in rows {
-                    found.extend(history.writes.iter().find_map(|write| outdated(call, row, write, lag)));
+                for (row, &asked) in rows.iter().zip(&call.asked) {
+                    match row {
+                        Some(row) if row.of == asked && history.rows.contains(row) => {
+                            found.extend(
+                                history.writes.iter().find_map(|write| outdated(call, row, write, lag)),
+                            );
+                        }
+                        Some(_) => found.push(Violation::WrongValue(call.clone())),
+                        None if may_be_absent(scenario, history, call, asked, lag) => {}
+                        None => found.push(Violation::WrongAbsence(call.clone())),
+                    }
                 }
             }
             Some(Answer::WaitTimeout) if scenario.policy.wait == PATIENT => {
@@ -49,7 +58,35 @@ pub(super) fn violations(scenario: &Scenario, history: &History) -> Vec<Violatio
             found.extend(needless.map(|second| Violation::SecondLoad(first.clone(), second.clone())));
         }
     }
+    if !(scenario.faults.lost_renewals || scenario.faults.outages) {
+        let overlap = |[first, second]: &&[Hold; 2]| {
+            first.ended.is_some_and(|ended| ended > second.began)
+                || first.fencing_token >= second.fencing_token
+        };
+        let overlaps = history.holds.array_windows().filter(overlap);
+        found.extend(overlaps.map(|[first, second]| Violation::SecondHolder(first.clone(), second.clone())));
+    }
     found
+}
+
+fn may_be_absent(
+    scenario: &Scenario,
+    history: &History,
+    call: &Call,
+    asked: Identity,
+    lag: Option<Duration>,
+) -> bool {
+    // Absence that is not stored is only for calls that started before its load's store had been answered.
+    let is_recent = |load: &Load| {
+        let answered = load.ended.map(|ended| ended.time + 3 * scenario.faults.delay);
+        load.row.is_storable || answered.is_some_and(|answered| answered >= call.began.time)
+    };
+    let is_evicted =
+        |load: &Load| history.writes.iter().any(|write| outdated(call, &load.row, write, lag).is_some());
+    history
+        .loads
+        .iter()
+        .any(|load| load.row.of == asked && load.row.is_absent && is_recent(load) && !is_evicted(load))
 }
 
 /// For how long after another process's eviction this call may still be given a local copy.
@@ -83,7 +120,10 @@ fn is_needless(scenario: &Scenario, history: &History, first: &Load, second: &Lo
     let Some(first_ended) = first.ended else { return false };
     // The longest that a request is on its way, a retry included.
     let in_transit = 2 * scenario.faults.delay;
-    let fresh_for = scenario.policy.ttl.unwrap() - scenario.policy.refresh_ahead.unwrap_or_default();
+    let fresh_for = match scenario.policy.xfetch {
+        Some(_) => Duration::ZERO,
+        None => scenario.policy.ttl.unwrap() - scenario.policy.refresh_ahead.unwrap_or_default(),
+    };
     let between = || {
         let loads = history.loads.iter().filter(|load| load.row.of == first.row.of);
         loads.filter(|load| load.began < second.began && load.began != first.began)

@@ -37,6 +37,9 @@ pub(super) struct Scenario {
     pub is_generic: bool,
     /// Bodies call the function for one more key.
     pub nests: bool,
+    pub has_absent_rows: bool,
+    /// Callers also take a `#[distributed_lock]`.
+    pub locks: bool,
     /// Of ten actions, how many are writes.
     pub writes: u32,
     pub longest_body: Duration,
@@ -56,11 +59,13 @@ pub(super) struct Faults {
     pub lost_notices: bool,
     /// Each key's part of a request travels alone, as on Cluster.
     pub shards: bool,
+    /// A read may be on its way for as long as a whole load takes.
+    pub slow_reads: bool,
     /// A script runs twice before its reply.
     pub retries: bool,
     pub cancellations: bool,
     /// Bodies fail, or give values that are not to be stored.
-    pub barren_bodies: bool,
+    pub useless_bodies: bool,
     /// A script runs again long after its reply.
     pub echoes: bool,
     pub lost_renewals: bool,
@@ -72,7 +77,15 @@ pub(super) struct Faults {
 
 impl Scenario {
     pub(super) fn draw() -> Self {
-        let is_stormy = fastrand::bool();
+        Self::with_storms(fastrand::bool())
+    }
+
+    /// One in which a miss is to run one body.
+    pub(super) fn calm() -> Self {
+        Self::with_storms(false)
+    }
+
+    fn with_storms(is_stormy: bool) -> Self {
         let storm = |n| is_stormy && one_in(n);
         let maybe = |n, millis| one_in(n).then_some(ms(millis));
         let faults = Faults {
@@ -80,25 +93,29 @@ impl Scenario {
             notice_delay: ms(any_of([0, 4, 40])),
             lost_notices: one_in(4),
             shards: one_in(3),
+            slow_reads: one_in(5),
             retries: one_in(3),
             cancellations: one_in(2),
-            barren_bodies: one_in(4),
+            useless_bodies: one_in(4),
             echoes: storm(3),
             lost_renewals: storm(2),
             outages: storm(2),
             damage: storm(4),
             mixed_versions: storm(5),
         };
+        let (ttl, refresh_ahead) = (ms(any_of([40, 100, 60_000])), maybe(4, 20));
         let policy = Policy {
             wait: if storm(4) { ms(any_of([0, 20])) } else { PATIENT },
             lease: ms(if faults.lost_renewals { 10 } else { 60 }),
             max_hold: storm(4).then_some(ms(15)),
             load_timeout: storm(6).then_some(ms(20)),
-            ttl: Some(ms(any_of([40, 100, 60_000]))),
+            ttl: Some(ttl),
+            negative_ttl: one_in(2).then_some(ttl),
             jitter: Some(Duration::ZERO),
             stale_while_revalidate: maybe(3, 200),
             stale_if_error: maybe(3, 200),
-            refresh_ahead: maybe(4, 20),
+            refresh_ahead,
+            xfetch: (refresh_ahead.is_none() && one_in(5)).then_some(1.0),
             local_ttl: maybe(2, any_of([10, 500])),
             max_concurrent_loads: one_in(5).then_some(1),
             on_wait_timeout: any_of([OnWaitTimeout::Fail, OnWaitTimeout::Load]),
@@ -111,6 +128,8 @@ impl Scenario {
             has_tags: one_in(2),
             is_generic: one_in(4),
             nests: one_in(5),
+            has_absent_rows: one_in(3),
+            locks: one_in(4),
             writes: any_of([0, 1, 3, 5]),
             longest_body: ms(any_of([3, 30, 90])),
             longest_rest: ms(any_of([5, 40])),

@@ -5,8 +5,10 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Flaw;
@@ -26,12 +28,13 @@ pub(super) struct Wire {
     faults: Faults,
     is_down: AtomicBool,
     listener: OnceLock<Listener>,
+    last_claims: Mutex<HashMap<Address, Bytes>>,
 }
 
 impl Wire {
     pub(super) fn to(store: Arc<MemoryStore>, faults: Faults) -> Arc<Self> {
-        let (is_down, listener) = Default::default();
-        Arc::new_cyclic(|this| Self { this: this.clone(), store, faults, is_down, listener })
+        let (is_down, listener, last_claims) = Default::default();
+        Arc::new_cyclic(|this| Self { this: this.clone(), store, faults, is_down, listener, last_claims })
     }
 
     pub(super) async fn suffer_outage(&self) {
@@ -40,6 +43,7 @@ impl Wire {
         self.is_down.store(true, Relaxed);
         pause(ms(80)).await;
         self.is_down.store(false, Relaxed);
+        self.tell(Notice::Reachable);
         self.subscribe();
     }
 
@@ -86,6 +90,7 @@ impl Wire {
     fn send<R: Clone + Send + Sync + 'static>(
         &self,
         requests: &[R],
+        longest_pause: Duration,
         deliver: fn(&Self, &R) -> Delivered,
     ) -> PendingReplies {
         let mut replies = PendingReplies::default();
@@ -94,6 +99,7 @@ impl Wire {
                 (self.this.upgrade().unwrap(), part.to_vec(), Arc::<SharedReplies>::default());
             replies.each.extend((0..part.len()).map(|index| batch.pending(index)));
             tokio::spawn(async move {
+                pause(longest_pause).await;
                 let deliver = || part.iter().map(|request| deliver(&wire, request)).collect::<Vec<_>>();
                 batch.answer(wire.round_trip(deliver).await.map(|replies| {
                     let now = replies[0].1;
@@ -111,6 +117,10 @@ impl Wire {
     fn deliver_read(&self, address: &Address) -> Delivered {
         let (entry, now) = only(&self.store.read(&mut std::iter::once(address), Source::Primary));
         let mut entry = entry.to_vec();
+        // A caller that is shown an evicted load as still under way shares it, as it would with no sharing rule.
+        if entry.is_empty() && Flaw::SharingRule.is_planted() {
+            entry = self.last_claims.lock().get(address).map(|lock| lock.to_vec()).unwrap_or_default();
+        }
         if self.faults.damage && entry.len() > LOCK_LEN && one_in(4) {
             let at = fastrand::usize(LOCK_LEN..entry.len());
             entry[at] ^= 1 << fastrand::u8(..8);
@@ -122,11 +132,17 @@ impl Wire {
         let mut action = op.action.clone();
         match &mut action {
             Action::Renew { lease } if self.faults.lost_renewals => *lease = Duration::ZERO,
-            Action::Claim { lease, .. } if Flaw::Lock.is_planted() => *lease = Duration::ZERO,
+            Action::Claim { lease, .. } | Action::Lock { lease, .. } if Flaw::Lock.is_planted() => {
+                *lease = Duration::ZERO
+            }
             Action::Store { entry, .. } if Flaw::EpochCheck.is_planted() => *entry = self.forge(op, entry),
             _ => {}
         }
-        only(&self.store.run(vec![Op { action, ..op.clone() }]))
+        let delivered = only(&self.store.run(vec![Op { action, ..op.clone() }]));
+        if matches!(op.action, Action::Claim { .. }) && delivered.0.len() == LOCK_LEN {
+            self.last_claims.lock().insert(op.address.clone(), delivered.0.clone());
+        }
+        delivered
     }
 
     /// Moves an entry to an epoch that is open, so that the store cannot refuse it.
@@ -134,7 +150,8 @@ impl Wire {
         let (lock, _) = only(&self.store.run(vec![Op { action: Action::Open, ..op.clone() }]));
         let (header, payload) = ValueHeader::read(&op.address, entry).unwrap().unwrap();
         let mut forged = [&[0; HEADER_LEN], payload].concat();
-        ValueHeader { epoch: LockState::read(&lock).unwrap().epoch, ..header }.seal(&op.address, &mut forged);
+        ValueHeader { epoch: LockState::read(&lock).unwrap().epoch, ..header }
+            .write(&op.address, &mut forged);
         forged.into()
     }
 }
@@ -147,11 +164,12 @@ fn only(replies: &PendingReplies) -> Delivered {
 
 impl Store for Wire {
     fn read(&self, addresses: &mut dyn Iterator<Item = &Address>, _: Source) -> PendingReplies {
-        self.send(&addresses.cloned().collect::<Vec<_>>(), Self::deliver_read)
+        let longest_pause = ms(if self.faults.slow_reads { 40 } else { 0 });
+        self.send(&addresses.cloned().collect::<Vec<_>>(), longest_pause, Self::deliver_read)
     }
 
     fn run(&self, ops: Vec<Op>) -> PendingReplies {
-        self.send(&ops, Self::deliver_op)
+        self.send(&ops, Duration::ZERO, Self::deliver_op)
     }
 
     fn clear<'a>(&'a self, prefixes: &'a [Address]) -> BoxFuture<'a, Result<(), StoreError>> {

@@ -150,6 +150,7 @@ impl CacheObserver {
             store_failures: events(Event::StoreFailed),
             refused_stores: events(Event::StoreRefused),
             key_failures: events(Event::KeyFailed),
+            unmatched_batches: events(Event::UnmatchedRows),
             evictions: events(Event::Eviction),
             load_time: shared.load_time.percentiles(),
             wait_time: shared.wait_time.percentiles(),

@@ -41,5 +41,6 @@ events! {
     StoreFailed, "cache_store_failures_total", "A value could not be written to the store";
     StoreRefused, "cache_refused_stores_total", "An eviction voided a load, so its value was not stored";
     KeyFailed, "cache_key_failures_total", "A key could not be serialized";
+    UnmatchedRows, "cache_unmatched_batches_total", "A batch's rows did not match its ids, so not all were stored";
     Eviction, "cache_evictions_total", "An eviction was requested";
 }

@@ -1,8 +1,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use metrics::Counter;
+use parking_lot::Mutex;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -10,7 +10,8 @@ const LOG_INTERVAL: Duration = Duration::from_secs(10);
 pub(super) struct Occurrences {
     total: AtomicU64,
     metric: Counter,
-    log_limit: DefaultDirectRateLimiter,
+    log_interval: Duration,
+    last_logged: Mutex<Option<Instant>>,
     suppressed: AtomicU64,
 }
 
@@ -19,9 +20,9 @@ impl Occurrences {
         Self::logged_every(LOG_INTERVAL, metric)
     }
 
-    pub(super) fn logged_every(interval: Duration, metric: Counter) -> Self {
-        let log_limit = RateLimiter::direct(Quota::with_period(interval).expect("the interval is not zero"));
-        Self { total: AtomicU64::new(0), metric, log_limit, suppressed: AtomicU64::new(0) }
+    pub(super) fn logged_every(log_interval: Duration, metric: Counter) -> Self {
+        let (total, last_logged, suppressed) = Default::default();
+        Self { total, metric, log_interval, last_logged, suppressed }
     }
 
     pub(super) fn count(&self) {
@@ -32,7 +33,10 @@ impl Occurrences {
     /// Counts one and, if a line is due, calls `log` with the number suppressed since the last line.
     pub(super) fn report(&self, log: impl FnOnce(u64)) {
         self.count();
-        if self.log_limit.check().is_ok() {
+        let mut last_logged = self.last_logged.lock();
+        if last_logged.is_none_or(|at| at.elapsed() >= self.log_interval) {
+            *last_logged = Some(Instant::now());
+            drop(last_logged);
             log(self.suppressed.swap(0, Relaxed));
         } else {
             self.suppressed.fetch_add(1, Relaxed);

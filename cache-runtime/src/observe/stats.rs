@@ -52,6 +52,8 @@ pub struct CacheStats {
     pub refused_stores: u64,
     /// Keys that could not be serialized.
     pub key_failures: u64,
+    /// Batches that returned an id that was not asked for, or several rows for one id.
+    pub unmatched_batches: u64,
     /// Evictions requested.
     pub evictions: u64,
 

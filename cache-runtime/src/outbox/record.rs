@@ -6,8 +6,9 @@
 //! | `tag`   | empty      | the rendered tag |
 //! | `cache` | the name   | empty            |
 
+use crate::address::Evictable;
 use crate::address::{TAGS, is_name};
-use crate::engine::{Engine, Evictable};
+use crate::engine::Engine;
 use crate::key::Key;
 
 pub(super) const VERSION: u32 = 1;

@@ -35,7 +35,7 @@ impl<DB: OutboxDatabase> Outbox<DB> {
     /// not commit in order.
     async fn relay(self) {
         let mut after = 0;
-        while self.engine.store.is_shared() && !self.pool.is_closed() {
+        while self.engine.backend.store.is_shared() && !self.pool.is_closed() {
             let rows = table::overdue(&self.pool, self.namespace(), after).await;
             let rows = rows.inspect_err(|cause| self.observer.database_failed(cause)).unwrap_or_default();
             let next = rows.get(BATCH - 1).map(|last| last.id);

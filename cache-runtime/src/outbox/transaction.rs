@@ -86,7 +86,7 @@ impl<DB: OutboxDatabase> Transaction<DB> {
         }
         let (engine, records) = (&outbox.engine, Vec::from_iter(records));
         let mut ids = Vec::new();
-        if engine.store.is_shared() {
+        if engine.backend.store.is_shared() {
             ids = table::insert::<DB>(&mut inner, outbox.namespace(), &records).await?;
         }
         inner.commit().await?;

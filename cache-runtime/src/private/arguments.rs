@@ -1,5 +1,6 @@
 //! What the attributes need of a function's arguments. The traits exist for their error messages.
 
+use futures_util::future::BoxFuture;
 use serde::Serialize;
 
 use super::KeyBuilder;
@@ -61,15 +62,21 @@ pub fn copy<T: Copyable<Owned> + ?Sized, Owned>(argument: &T) -> Owned {
 }
 
 #[diagnostic::on_unimplemented(
-    message = "a batch cannot pass `{Self}` to its body more than once",
-    label = "the body runs again for ids whose loader elsewhere failed",
-    note = "take this argument by reference, or implement `Clone`"
+    message = "a background refresh cannot take this body to another task",
+    label = "it holds something across an `await` that is not `Send`",
+    note = "add `refresh = inline`, so that the caller who wins the lock runs the refresh"
 )]
-pub trait Repeatable: Clone {}
+pub trait DetachableBody<Output> {
+    fn boxed(self) -> BoxFuture<'static, Output>;
+}
 
 #[diagnostic::do_not_recommend]
-impl<T: Clone> Repeatable for T {}
+impl<F: Future + Send + 'static> DetachableBody<F::Output> for F {
+    fn boxed(self) -> BoxFuture<'static, F::Output> {
+        Box::pin(self)
+    }
+}
 
-pub fn for_one_run<T: Repeatable>(argument: &T) -> T {
-    argument.clone()
+pub fn detach_body<Output>(body: impl DetachableBody<Output>) -> BoxFuture<'static, Output> {
+    body.boxed()
 }

@@ -1,9 +1,23 @@
-//! Chooses, by an output's type, whether it can be held across an `await`.
+//! Keeps a body's output while the runtime evicts, stores or unlocks after it, if its type allows that.
 
 use std::error::Error;
 
 use super::probe::{Fallback, Probe};
-use crate::api::{Held, Holding};
+
+/// An output that can be held across an `await`.
+pub struct Held<Kept, Output> {
+    kept: Kept,
+    restore: fn(Kept) -> Output,
+}
+
+/// `Err` is an output to return at once, leaving the rest of the work to a guard's drop.
+pub type Holding<Kept, Output> = Result<Held<Kept, Output>, Output>;
+
+impl<Kept, Output> Held<Kept, Output> {
+    pub fn release(self) -> Output {
+        (self.restore)(self.kept)
+    }
+}
 
 impl<T> Fallback<T> {
     pub fn hold(&self, output: T) -> Holding<T, T> {

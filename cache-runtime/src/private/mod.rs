@@ -1,26 +1,44 @@
-//! What generated code refers to. None of it is public API.
+//! All that generated code calls: an entry point for each attribute, and probes that decide by type. None of it
+//! is public API.
 
 #![allow(missing_docs)]
 
 mod arguments;
+mod batch;
+mod cached;
+mod eviction;
 mod held;
 mod instance;
 mod key_parts;
+mod lock;
+mod not_found;
 mod probe;
+mod put;
+mod refresh;
 mod returns;
 mod rows;
+mod site;
 
 pub use cache_macros::{deferred, render_key};
 
-pub use self::arguments::{copy, detach, for_one_run, write_hashed, write_value};
+pub use self::arguments::{copy, detach, detach_body, write_hashed, write_value};
+pub(crate) use self::batch::cached_batch;
+pub use self::cached::cached;
+pub use self::eviction::Eviction;
+pub use self::held::Holding;
 pub use self::instance::instance;
 pub use self::key_parts::{PartsFallback, parts};
+pub use self::lock::locked;
+pub use self::not_found::NotFound;
 pub use self::probe::Probe;
+pub(crate) use self::put::Write;
+pub use self::put::put;
+pub use self::refresh::{KeyCheck, cached_with_refresh};
 pub use self::returns::{ask, needs_result, output_of, same_type};
 pub use self::rows::{batch, ids};
+pub use self::site::{Item, Site};
 pub use crate::address::is_name;
-pub use crate::api::{Eviction, Holding, Item, Site, cached, cached_batch, cached_with_refresh, locked, put};
 pub use crate::key::KeyBuilder;
 pub use crate::policy::{OnOutage, OnWaitTimeout, Policy};
-pub use crate::types::{Cloner, NotFound, Types};
+pub use crate::types::{Cloner, Types};
 pub use crate::value::Format;

@@ -43,7 +43,7 @@ impl<T: Serialize + DeserializeOwned> Cacheable for T {}
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be kept in this process",
-    label = "`local_ttl` needs a value that is `Clone + Send + Sync + 'static`",
+    label = "`local_ttl` and `local_only` need a value that is `Clone + Send + Sync + 'static`",
     note = "derive `Clone`, or return an `Arc`, which also makes local hits free of copies"
 )]
 pub trait Local: Clone + Send + Sync + 'static {}
@@ -79,6 +79,24 @@ impl<T> Probe<T> {
         T: Local,
     {
         Some(Cloner::new())
+    }
+}
+
+impl<X> Probe<Option<X>> {
+    pub fn local_only(&self) -> (Format<Option<X>>, Option<Cloner<Option<X>>>)
+    where
+        X: Local,
+    {
+        (Format::LOCAL_ONLY_OPTION, Some(Cloner::UNWRAPPING))
+    }
+}
+
+impl<T> Fallback<T> {
+    pub fn local_only(&self) -> (Format<T>, Option<Cloner<T>>)
+    where
+        T: Local,
+    {
+        (Format::LOCAL_ONLY, Some(Cloner::new()))
     }
 }
 

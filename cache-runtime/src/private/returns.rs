@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use futures_util::FutureExt;
 use futures_util::future::NeverError;
 
-use super::{NotFound, Probe};
+use super::Probe;
 use crate::CacheError;
 use crate::types::copy_for_any;
 
@@ -73,8 +73,8 @@ impl<T, E> Fallible<T, E> {
         Some(converter)
     }
 
-    pub fn not_found(self, matches: fn(&E) -> bool, make: fn() -> E) -> Option<NotFound<E>> {
-        Some(NotFound { matches, make })
+    pub fn not_found_if(self, matches: fn(&E) -> bool) -> Option<fn(&E) -> bool> {
+        Some(matches)
     }
 
     pub fn lift<F>(self, body: F) -> F {
@@ -105,7 +105,7 @@ impl<T> Plain<T> {
         |_| unreachable!("`fail` discards this converter")
     }
 
-    /// This and `not_found` exist so that [`needs_result`] reports the only error.
+    /// This and `not_found_if` exist so that [`needs_result`] reports the only error.
     pub fn map_err<E>(self, _: fn(CacheError) -> E) -> fn(CacheError) -> Infallible {
         self.converter()
     }
@@ -114,7 +114,7 @@ impl<T> Plain<T> {
         None
     }
 
-    pub fn not_found<E>(self, _: fn(&E) -> bool, _: fn() -> E) -> Option<NotFound<Infallible>> {
+    pub fn not_found_if<E>(self, _: fn(&E) -> bool) -> Option<fn(&Infallible) -> bool> {
         None
     }
 

@@ -1,6 +1,5 @@
 //! Between the collections in a batch function's signature and the lists that the runtime works on.
 
-use std::collections::HashMap;
 use std::hash::Hash;
 use std::time::Duration;
 
@@ -53,6 +52,16 @@ impl<K, T> Pair<K, T> for (K, T) {
     }
 }
 
+#[diagnostic::on_unimplemented(
+    message = "a batch cannot match rows whose id is `{Self}` to the `{Id}`s that it was asked for",
+    label = "a row's id must be `{Id}`, or convert from it with `From`",
+    note = "convert it in `key_of`, as in `key_of = |row| row.id as {Id}`, or give the map the key `{Id}`"
+)]
+pub trait RowId<Id>: From<Id> + Eq + Hash {}
+
+#[diagnostic::do_not_recommend]
+impl<K: From<Id> + Eq + Hash, Id> RowId<Id> for K {}
+
 /// The ids asked for, which came in a collection of type `C`.
 pub struct Ids<C, Id> {
     asked: Vec<Id>,
@@ -101,34 +110,26 @@ impl<R, Row, K, T> Rows<R, Row, K, T> {
     }
 }
 
-/// [`cached_batch`] in the function's own types. `K` differs from `Id` where `&[&str]` gives a map by `String`.
-#[expect(clippy::too_many_arguments, reason = "only generated code calls it")]
-pub async fn batch<C, Id, R, Row, K, T, E, S, Fut>(
+/// [`cached_batch`] in the function's own types.
+pub async fn batch<C, Id, R, Row, K, T, E, Fut>(
     site: Site<'_>,
     ids: Ids<C, Id>,
     items: Option<Vec<Item>>,
     rows: Rows<R, Row, K, T>,
     types: Types<T, E>,
     ttl_of: impl Fn(&T) -> Option<Duration>,
-    state: S,
-    mut body: impl FnMut(S, C) -> Fut,
+    body: impl FnOnce(C) -> Fut,
 ) -> Result<R, E>
 where
     Id: Clone + Eq + Hash,
-    K: From<Id> + Eq + Hash,
-    Fut: Future<Output = (S, Result<R, E>)>,
+    K: RowId<Id>,
+    Fut: Future<Output = Result<R, E>>,
 {
     let Rows { split, collect, key, value, row } = rows;
-    let load = move |state, missing: Vec<Id>| {
-        let mut unanswered: HashMap<K, Id> =
-            missing.iter().map(|id| (id.clone().into(), id.clone())).collect();
-        let loading = body(state, (ids.collect)(missing));
-        async move {
-            let (state, loaded) = loading.await;
-            let pair = |row| Some((unanswered.remove(&key(&row))?, value(row)));
-            (state, loaded.map(|rows| split(rows).into_iter().filter_map(pair).collect()))
-        }
+    let load = move |missing| async move {
+        let rows = split(body((ids.collect)(missing)).await?);
+        Ok(rows.into_iter().map(|row| (key(&row), value(row))).collect())
     };
-    let found = cached_batch(site, ids.asked, items, types, ttl_of, state, load).await?;
-    Ok(collect(found.into_iter().map(|(id, value)| row(id.into(), value)).collect()))
+    let found = cached_batch(site, ids.asked, items, types, ttl_of, load).await?;
+    Ok(collect(found.into_iter().map(|(key, value)| row(key, value)).collect()))
 }

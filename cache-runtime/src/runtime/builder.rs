@@ -4,8 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+
 use super::CacheRuntime;
-use crate::engine::Engine;
+use crate::engine::{Engine, TaskWrapper};
 use crate::error::{ConnectError, ConnectErrorKind};
 use crate::observe::StoreObserver;
 use crate::settings::Settings;
@@ -23,6 +25,7 @@ pub struct Builder {
     settings: Settings,
     deadpool: Option<deadpool_redis::Config>,
     certificates: Certificates,
+    task_wrapper: Option<TaskWrapper>,
 }
 
 impl Builder {
@@ -90,6 +93,24 @@ impl Builder {
         self.set(|settings| settings.max_in_memory_bytes = bytes)
     }
 
+    /// Wraps each background refresh, to carry task-locals over. `wrap` is called in the task of the call that
+    /// starts the refresh.
+    ///
+    /// ```
+    /// tokio::task_local!(static TENANT: u32);
+    ///
+    /// let builder = cache_runtime::CacheRuntime::builder().wrap_background_tasks(|task| match TENANT.try_get() {
+    ///     Ok(tenant) => Box::pin(TENANT.scope(tenant, task)),
+    ///     Err(_) => task,
+    /// });
+    /// ```
+    pub fn wrap_background_tasks(
+        self,
+        wrap: impl Fn(BoxFuture<'static, ()>) -> BoxFuture<'static, ()> + Send + Sync + 'static,
+    ) -> Self {
+        Self { task_wrapper: Some(Arc::new(wrap)), ..self }
+    }
+
     /// Trusts these certificates, in PEM, in place of the system's.
     #[cfg(feature = "tls")]
     pub fn root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
@@ -130,11 +151,17 @@ impl Builder {
     pub fn in_memory(self) -> Result<CacheRuntime, ConnectError> {
         self.settings.validate()?;
         let store = MemoryStore::with_max_bytes(self.settings.max_in_memory_bytes);
-        Ok(CacheRuntime::on(Arc::new(store), self.settings))
+        Ok(CacheRuntime(Engine::start(
+            Arc::new(store),
+            self.settings,
+            Arc::default(),
+            self.task_wrapper,
+            true,
+        )))
     }
 
     pub(crate) fn start(self) -> Result<(CacheRuntime, Arc<RedisStore>), ConnectError> {
-        let Self { settings, deadpool, certificates } = self;
+        let Self { settings, deadpool, certificates, task_wrapper } = self;
         settings.validate()?;
         let pool_size =
             deadpool.as_ref().map_or(DEFAULT_POOL_SIZE, |config| config.get_pool_config().max_size);
@@ -157,7 +184,7 @@ impl Builder {
             ConnectError::new(ConnectErrorKind::System, message).caused_by(error)
         })?;
         let store = Arc::new(store);
-        Ok((CacheRuntime(Engine::start(store.clone(), settings, observer, true)), store))
+        Ok((CacheRuntime(Engine::start(store.clone(), settings, observer, task_wrapper, true)), store))
     }
 }
 

@@ -45,23 +45,23 @@ impl CacheRuntime {
 
     /// Caches nothing: every body just runs. Locks still hold within the process.
     pub fn disabled() -> Self {
-        Self(Engine::start(Arc::new(MemoryStore::new()), Settings::default(), Arc::default(), false))
+        Self(Engine::start(Arc::new(MemoryStore::new()), Settings::default(), Arc::default(), None, false))
     }
 
     pub(crate) fn on(store: Arc<dyn Store>, settings: Settings) -> Self {
-        Self(Engine::start(store, settings, Arc::default(), true))
+        Self(Engine::start(store, settings, Arc::default(), None, true))
     }
 
     /// The state of the connection to Redis. It asks nothing of Redis.
     pub fn health(&self) -> Health {
         let engine = &self.0;
         Health {
-            unreachable: engine.store.unreachable(),
-            refusing_writes: engine.store.refusing_writes(),
+            unreachable: engine.backend.store.unreachable(),
+            refusing_writes: engine.backend.store.refusing_writes(),
             subscribed: engine.local.is_listening(),
             queued_evictions: engine.evictor.queued(),
-            keys_in_flight: engine.flights.len(),
-            running_bodies: engine.keeper.len(),
+            keys_in_flight: engine.backends().map(|backend| backend.flights.len()).sum(),
+            running_bodies: engine.backends().map(|backend| backend.leases.len()).sum(),
             local_bytes: engine.local.bytes(),
         }
     }
@@ -71,8 +71,8 @@ impl CacheRuntime {
         self.0.observer.stats()
     }
 
-    /// Releases this process's locks and flushes its queued evictions. Afterwards misses behave as in
-    /// an outage, while hits and evictions still work.
+    /// Releases the locks of this process's loads and flushes its queued evictions. Afterwards misses behave as
+    /// in an outage, while hits and evictions still work. A `#[distributed_lock]` stays until its body ends.
     pub async fn shutdown(&self) {
         self.0.shut_down().await;
     }

@@ -4,6 +4,7 @@
 mod contract;
 mod memory;
 mod op;
+mod reading;
 pub(crate) mod redis;
 mod reply;
 
@@ -17,6 +18,7 @@ use tokio::time::Instant;
 
 pub(crate) use self::memory::MemoryStore;
 pub(crate) use self::op::{Action, Claimed, Ending, Intent, LAST_TRY, Op, Purpose, Status};
+pub(crate) use self::reading::Reading;
 pub(crate) use self::reply::{PendingReplies, PendingReply, SharedReplies};
 use crate::address::{Address, Evictable};
 
@@ -115,7 +117,6 @@ impl StoreError {
     }
 
     /// Whether the server may have run the request all the same, or may yet run it.
-    #[allow(dead_code)]
     pub(crate) fn may_have_run(&self) -> bool {
         self.may_have_run
     }

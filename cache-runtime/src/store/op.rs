@@ -73,7 +73,6 @@ pub(crate) enum Purpose {
     /// Announced even if it replaces nothing, because local copies may outlive a key.
     Put = 1,
     /// Only to answer those who wait for the lock. If nobody does, it ends as [`Ending::Unstored`].
-    #[allow(dead_code)]
     ForWaiters = 2,
 }
 
@@ -83,7 +82,6 @@ pub(crate) enum Ending {
     /// It ran no body. Waiters see the same epoch and count of failures, and so no load that ended.
     Unused,
     /// Its body was dropped. That counts as a failure, but a load that has lost the lock may still store.
-    #[allow(dead_code)]
     Cancelled,
     /// Its body failed. Any old value stays, and refreshes pause.
     Failed { back_off: Duration },

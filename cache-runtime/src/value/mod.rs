@@ -82,7 +82,26 @@ impl<T: Serialize + DeserializeOwned> Format<T> {
     }
 }
 
+/// What the entry of a `local_only` value says: that there is one.
+const NO_PAYLOAD: Encoded = Encoded::Value(Encoding { codec: 0, shape: 0 });
+
+impl<T> Format<Option<T>> {
+    pub(crate) const LOCAL_ONLY_OPTION: Self = Self {
+        encode: |value, _, _, _| Ok(if value.is_some() { NO_PAYLOAD } else { Encoded::None }),
+        none: || Some(None),
+        ..Self::LOCAL_ONLY
+    };
+}
+
 impl<T> Format<T> {
+    pub(crate) const LOCAL_ONLY: Self = Self {
+        encode: |_, _, _, _| Ok(NO_PAYLOAD),
+        rules: Rules { comparison: Comparison::NONE, is_lossy: false },
+        decode: |_, _| Err(DecodeError::Mismatch),
+        none: || None,
+        footprint: |_| 0,
+    };
+
     /// Also compares a value with its decoded copy by these, which generated code gets from a `Probe`.
     #[must_use]
     pub const fn compared(mut self, eq: Option<EqFn<T>>, debug: Option<DebugFn<T>>) -> Self {

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use cache_runtime::{CacheError, cache_key, distributed_cacheable};
+use cache_runtime::{cache_key, distributed_cacheable};
 use cache_tests::{Db, Error, Fleet, on_both_stores};
 use testkit::{Redis, eventually};
 
@@ -10,7 +10,7 @@ use crate::fixtures::*;
 
 on_both_stores!(
     an_error_that_can_be_cloned_is_shared_and_not_stored,
-    callers_give_up_after_two_errors_that_cannot_be_cloned,
+    after_two_errors_that_cannot_be_cloned_each_caller_gets_its_own,
     an_absence_is_shared_and_not_stored,
 );
 
@@ -26,11 +26,10 @@ async fn an_error_that_can_be_cloned_is_shared_and_not_stored(fleet: Fleet) {
     assert_eq!(row(db, 1).await, 1);
 }
 
-async fn callers_give_up_after_two_errors_that_cannot_be_cloned(fleet: Fleet) {
+async fn after_two_errors_that_cannot_be_cloned_each_caller_gets_its_own(fleet: Fleet) {
     #[distributed_cacheable(cache = "broken", key = "one", skip(db), wait = 50s, lease = 2m)]
     async fn broken(db: Db) -> io::Result<u64> {
         db.read().await;
-        tokio::time::sleep(ms(500)).await;
         Err(io::ErrorKind::BrokenPipe.into())
     }
 
@@ -38,10 +37,13 @@ async fn callers_give_up_after_two_errors_that_cannot_be_cloned(fleet: Fleet) {
     let loader = db.pause(broken(db)).await;
     let waiters = fleet.start(CALLERS, |_| broken(db)).await;
     loader.finish().await.unwrap_err();
-    let errors = waiters.await.into_iter().map(|answer| answer.unwrap_err().downcast::<CacheError>());
-    let gave_up = errors.filter(|error| matches!(error, Ok(CacheError::LoadFailed { .. }))).count();
-    assert!((2..=4).contains(&db.loads()), "{} loads", db.loads());
-    assert_eq!(gave_up, CALLERS + 1 - db.loads());
+    assert!(
+        waiters.await.iter().all(|answer| answer.as_ref().unwrap_err().kind() == io::ErrorKind::BrokenPipe)
+    );
+    assert_eq!(db.loads(), CALLERS + 1);
+    let unlocked: u64 =
+        fleet.both().iter().map(|runtime| runtime.cache("broken").stats().unlocked_loads).sum();
+    assert!(unlocked > CALLERS as u64 / 2, "the callers queued for the lock: {unlocked} ran without it");
 }
 
 async fn an_absence_is_shared_and_not_stored(fleet: Fleet) {
@@ -56,10 +58,11 @@ async fn an_absence_is_shared_and_not_stored(fleet: Fleet) {
     let waiters = fleet.start(CALLERS, |_| absent(db)).await;
     assert_eq!(loader.finish().await.unwrap(), None);
     assert!(waiters.await.iter().all(|answer| matches!(answer, Ok(None))));
-    let loads = db.loads();
-    assert!(loads <= 2, "{loads} loads for two processes");
-    absent(db).await.unwrap();
-    assert_eq!(db.loads(), loads + 1);
+    assert_eq!(db.loads(), 1);
+    for runtime in fleet.both() {
+        runtime.scope(absent(db)).await.unwrap();
+    }
+    assert_eq!(db.loads(), 3);
 }
 
 #[tokio::test]

@@ -49,7 +49,7 @@ async fn a_disabled_runtime_runs_every_body() {
 }
 
 #[tokio::test]
-async fn shutdown_releases_locks_and_flushes_evictions() {
+async fn shutdown_releases_the_locks_of_loads_and_flushes_evictions() {
     let (redis, db) = (Redis::start(), Db::default());
     let fleet = Fleet::on(&redis).await;
     book(db, 1).await;
@@ -59,7 +59,9 @@ async fn shutdown_releases_locks_and_flushes_evictions() {
     db.pause(Writer::Key.change(db, 1)).await.abort().await;
 
     fleet.here.shutdown().await;
-    assert!(guard.is_lost());
+    assert_fails!(lock(&fleet.there).acquire().await, WaitTimeout);
+    assert!(!guard.is_lost());
+    guard.release().await;
     lock(&fleet.there).acquire().await.unwrap().release().await;
     assert_eq!(fleet.there.scope(timed_row(db, 1, IMPATIENT)).await.unwrap(), 2);
     assert_eq!(fleet.there.scope(book(db, 1)).await, 2);

@@ -121,5 +121,5 @@ async fn callers_that_gave_up_and_queued_take_the_value_that_came_meanwhile() {
 
     let (_guard, db) = (in_memory(), Db::taking(secs(2)));
     db.burst(1_000, |db, _| slow(db)).await;
-    assert_eq!(db.queries(), 1 + 32, "the holder, and those that found a permit free");
+    assert_eq!(db.queries(), 1 + 24, "the holder, and this cache's share of the 32 permits");
 }

@@ -132,7 +132,7 @@ async fn connect_lazy_starts_without_redis_and_health_follows_it() {
     let (redis, db) = (Redis::start(), Db::taking(ms(20)));
     redis.kill();
     assert!(builder(redis.url()).connect().await.is_err());
-    let runtime = builder(redis.url()).origin_limit(3).connect_lazy().unwrap();
+    let runtime = builder(redis.url()).origin_limit(4).connect_lazy().unwrap();
     let _guard = runtime.install_for_thread();
     db.rows(20).await;
     let health = runtime.health();

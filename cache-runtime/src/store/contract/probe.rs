@@ -173,7 +173,7 @@ impl Probe<'_> {
             content: Content::Value(Encoding { codec: 1, shape: 0 }),
             stamp: Stamp::default(),
         };
-        header.seal(&self.address, &mut entry);
+        header.write(&self.address, &mut entry);
         Action::Store { entry: entry.into(), purpose }
     }
 

@@ -23,7 +23,7 @@ use super::batch::Requests;
 use super::node::Node;
 use super::router::{Router, Topology};
 use crate::address::{Address, Evictable, MARKERS};
-use crate::entry::{Token, value_epoch};
+use crate::entry::{Tokens, value_epoch};
 use crate::store::{Action, Notice, Purpose, Source, Status, StoreError};
 use crate::time::{StoreTime, Tick};
 
@@ -82,7 +82,7 @@ fn is_on(topology: &Topology, address: &Address, node: &Node) -> bool {
 
 impl Markers {
     pub(super) fn new(router: &Arc<Router>, namespace: &str) -> Arc<Self> {
-        let id = format!("{:016x}-", Token::random().0);
+        let id = format!("{:016x}-", Tokens::new().next().0);
         let prefix = Address::prefix_of(namespace, MARKERS).child(id.as_bytes());
         Arc::new(Self { router: Arc::downgrade(router), prefix, traffic: 0.into(), state: Mutex::default() })
     }

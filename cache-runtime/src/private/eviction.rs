@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
+use crate::address::Evictable;
 use crate::address::{Address, TAGS};
 use crate::context::{Context, PendingEvictions, Transaction};
-use crate::engine::{Engine, Evictable};
+use crate::engine::Engine;
 use crate::error::{CacheError, Subject};
 use crate::key::Key;
 use crate::observe::Event;
 use crate::runtime::{CacheRuntime, ambient};
 
 /// Evictions that follow a write. Made before the write, it evicts even if the write's future is dropped.
-#[doc(hidden)]
 pub struct Eviction {
     engine: Arc<Engine>,
     pending: PendingEvictions,
@@ -20,7 +20,6 @@ pub struct Eviction {
     bad_key: Option<CacheError>,
 }
 
-#[doc(hidden)]
 impl Eviction {
     pub fn new(runtime: Option<&CacheRuntime>) -> Self {
         let engine = ambient::engine(runtime).into_owned();

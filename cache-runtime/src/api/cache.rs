@@ -9,11 +9,10 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::put::Write;
-use super::{Eviction, Item, Site, cached, cached_batch};
+use crate::__private::{Eviction, Item, NotFound, Site, Write, cached, cached_batch};
 use crate::address::is_name;
 use crate::error::{CacheError, Subject};
-use crate::flow::{Call, Lookup, Slot};
+use crate::flow::{self, Call, Lookup, Slot};
 use crate::key::Key;
 use crate::observe::CacheStats;
 use crate::policy::{OnOutage, OnWaitTimeout, Policy};
@@ -110,11 +109,11 @@ impl Cache {
         Fut: Future<Output = Result<T, E>>,
     {
         let site = self.site()?;
-        cached(site, Some(&self.item(key)), &types(), |_| None, load).await
+        cached(site, Some(&self.item(key)), &types(), NotFound::NEVER, |_| None, load).await
     }
 
-    /// What `#[distributed_cacheable_batch]` does. `load` gets the ids that this caller has locked, and
-    /// returns those that exist. It runs again if another caller fails to load an id.
+    /// What `#[distributed_cacheable_batch]` does. `load` runs at most once. It gets the ids that are
+    /// not cached, and returns those that exist.
     ///
     /// # Errors
     /// The body's error, or a [`CacheError`].
@@ -122,7 +121,7 @@ impl Cache {
         &self,
         ids: impl IntoIterator<Item = Id>,
         key: impl Fn(&Id) -> Key,
-        mut load: impl FnMut(Vec<Id>) -> Fut,
+        load: impl FnOnce(Vec<Id>) -> Fut,
     ) -> Result<HashMap<Id, T>, E>
     where
         Id: Clone + Eq + Hash,
@@ -133,11 +132,8 @@ impl Cache {
     {
         let (site, ids) = (self.site()?, Vec::from_iter(ids));
         let items = Some(ids.iter().map(move |id| self.item(key(id))).collect());
-        let body = move |(), ids| {
-            let loading = load(ids);
-            async move { ((), loading.await.map(Vec::from_iter)) }
-        };
-        Ok(cached_batch(site, ids, items, types(), |_| None, (), body).await?.into_iter().collect())
+        let body = move |ids| async move { load(ids).await.map(Vec::from_iter) };
+        Ok(cached_batch(site, ids, items, types(), |_| None, body).await?.into_iter().collect())
     }
 
     /// The cached value, if there is one of this type. It never loads, and counts no outcome.
@@ -146,11 +142,19 @@ impl Cache {
     /// If Redis is unreachable.
     pub async fn get<T: Serialize + DeserializeOwned>(&self, key: Key) -> Result<Option<T>, CacheError> {
         let site = self.site()?;
-        let call = Call::new(&self.runtime.0, site.cache, site.policy, true);
+        // With no `ttl` of its own, it takes an entry for as long as the writer said.
+        let policy = Policy { has_ttl_from: true, ..self.policy };
+        let call = Call::new(&self.runtime.0, site.cache, &policy, true);
         let Some(target) = call.target(&key, &self.tags) else { return Ok(None) };
         let (mut slots, types) = ([Slot::new(target, None)], types::<T, CacheError>());
-        let miss =
-            Lookup { call, types: &types, slots: &mut slots, can_miss: true, counts: false }.read().await;
+        let miss = flow::read(&mut Lookup {
+            call,
+            types: &types,
+            slots: &mut slots,
+            can_be_not_found: true,
+            counts: false,
+        })
+        .await;
         miss.and_then(|miss| miss.read_error()).map_or(Ok(slots[0].value.take()), Err)
     }
 
@@ -204,7 +208,7 @@ impl Cache {
 }
 
 fn types<T: Serialize + DeserializeOwned, E: From<CacheError>>() -> Types<T, E> {
-    Types { format: Format::automatic(), fail: Some(E::from), errors: None, local: None, not_found: None }
+    Types { format: Format::automatic(), fail: Some(E::from), errors: None, local: None, is_not_found: None }
 }
 
 impl fmt::Debug for Cache {

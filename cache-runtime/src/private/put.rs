@@ -32,14 +32,14 @@ pub async fn put<T, E, Kept>(
 }
 
 /// A write to the source of truth, from before it starts until the cache has caught up.
-pub(super) struct Write {
+pub(crate) struct Write {
     engine: std::sync::Arc<crate::engine::Engine>,
     eviction: Eviction,
     put: Option<Put>,
 }
 
 impl Write {
-    pub(super) async fn begin(site: Site<'_>, item: &Item) -> Self {
+    pub(crate) async fn begin(site: Site<'_>, item: &Item) -> Self {
         let engine = ambient::engine(site.runtime).into_owned();
         let mut eviction = Eviction::new(site.runtime);
         eviction.key(site.cache, &item.key);
@@ -53,7 +53,7 @@ impl Write {
     }
 
     /// The future does not borrow the value, so the value need not be `Sync`.
-    pub(super) fn finish<'a, T, E, K: Fn(&T) -> Option<Duration>>(
+    pub(crate) fn finish<'a, T, E, K: Fn(&T) -> Option<Duration>>(
         self,
         site: Site<'a>,
         types: &Types<T, E>,

@@ -4,6 +4,8 @@
 //! while no address that it depends on has a mark later than its read. So evicting a tag or a cache
 //! costs one write, and a fill that a notice overtook is never served.
 
+mod only;
+
 use std::any::TypeId;
 use std::cell::RefCell;
 use std::hash::BuildHasher;
@@ -11,17 +13,19 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use foldhash::fast::FixedState;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 use quick_cache::{OptionsBuilder, Weighter};
 use smallvec::SmallVec;
 use thread_local::ThreadLocal;
 use tokio::time::Instant;
 
+use self::only::LocalOnly;
 use crate::address::{Address, Target};
 use crate::entry::ValueHeader;
 use crate::policy::Policy;
 use crate::time::{LONGEST, StoreTime, Tick};
-use crate::types::Erased;
+use crate::types::{Cloner, Erased};
 
 /// Addresses share marks. A collision costs one more read of Redis.
 const MARKS: usize = 1 << 16;
@@ -36,17 +40,19 @@ const WAYS: usize = 4;
 
 /// Functions that share an entry but differ in type, version or tags each keep their own copy.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Variant {
+pub(crate) struct CopyKind {
     type_id: TypeId,
     version_and_tags: u64,
 }
 
-impl Variant {
+impl CopyKind {
     #[inline]
-    pub(crate) fn new(type_id: TypeId, version: u32, target: &Target) -> Self {
-        let version_and_tags =
-            target.tags.iter().map(Address::fingerprint).fold(version.into(), u64::wrapping_add);
-        Self { type_id, version_and_tags }
+    pub(crate) fn new(type_id: TypeId, policy: &Policy, target: &Target) -> Self {
+        let version = policy.version.into();
+        Self {
+            type_id,
+            version_and_tags: target.tags.iter().map(Address::fingerprint).fold(version, u64::wrapping_add),
+        }
     }
 }
 
@@ -66,6 +72,9 @@ impl Moment {
 pub(crate) struct Provenance {
     tick: Tick,
     sent: Moment,
+    /// How old the value was then.
+    age: Duration,
+    is_absence: bool,
     /// When the entry expires, or its refresh may start.
     quiet_until: Moment,
     fresh_until: Moment,
@@ -80,18 +89,32 @@ impl Provenance {
         policy: &Policy,
     ) -> Self {
         let quiet_until = sent.plus(now.until(policy.quiet_until(header)));
-        Self { tick, sent, quiet_until, fresh_until: sent.plus(now.until(header.expires)) }
+        let (age, is_absence) = (header.loaded().until(now), header.content.is_absence());
+        Self { tick, sent, age, is_absence, quiet_until, fresh_until: sent.plus(now.until(header.expires)) }
+    }
+
+    /// For how long after `sent` a caller takes it as fresh. Its `ttl` may be shorter than the first reader's.
+    #[inline]
+    fn fresh_for(&self, policy: &Policy) -> Duration {
+        policy.max_age(self.is_absence).saturating_sub(self.age)
     }
 }
 
 pub(crate) struct LocalCopy {
     /// `None` is "not found".
-    pub value: Option<Erased>,
+    value: Option<Erased>,
     address: Address,
-    variant: Variant,
+    kind: CopyKind,
     from: Provenance,
     marks: SmallVec<[u16; 8]>,
     bytes: usize,
+}
+
+impl LocalCopy {
+    #[inline]
+    pub(crate) fn restore<T>(&self, cloner: Cloner<T>) -> Option<T> {
+        self.value.as_ref().and_then(cloner.restore)
+    }
 }
 
 #[derive(Clone)]
@@ -116,8 +139,8 @@ struct Tables {
 }
 
 #[inline]
-fn hash_of(address: &Address, variant: Variant) -> u64 {
-    foldhash::fast::FixedState::default().hash_one((address, variant))
+fn hash_of(address: &Address, kind: CopyKind) -> u64 {
+    FixedState::default().hash_one((address, kind))
 }
 
 pub(crate) struct LocalTier {
@@ -128,6 +151,8 @@ pub(crate) struct LocalTier {
     /// The tick of the latest subscription. Older copies may have missed notices.
     subscribed: AtomicU64,
     heard_until: AtomicU64,
+    max_local_only_values: usize,
+    only: OnceLock<LocalOnly>,
 }
 
 fn mark_of(address: &Address) -> u16 {
@@ -135,9 +160,21 @@ fn mark_of(address: &Address) -> u16 {
 }
 
 impl LocalTier {
-    pub(crate) fn new(max_bytes: usize) -> Self {
-        let (subscribed, heard_until) = Default::default();
-        Self { max_bytes, origin: Instant::now(), tables: OnceLock::new(), subscribed, heard_until }
+    pub(crate) fn new(max_bytes: usize, max_local_only_values: usize) -> Self {
+        let (tables, subscribed, heard_until, only) = Default::default();
+        Self {
+            max_bytes,
+            origin: Instant::now(),
+            tables,
+            subscribed,
+            heard_until,
+            max_local_only_values,
+            only,
+        }
+    }
+
+    pub(crate) fn only(&self) -> &LocalOnly {
+        self.only.get_or_init(|| LocalOnly::new(self.max_local_only_values))
     }
 
     #[inline]
@@ -183,16 +220,17 @@ impl LocalTier {
     pub(crate) fn get<R>(
         &self,
         address: &Address,
-        variant: Variant,
-        (now, ttl): (Moment, Duration),
+        kind: CopyKind,
+        (now, policy): (Moment, &Policy),
         take: impl FnOnce(&LocalCopy) -> R,
     ) -> Option<R> {
         if now.0 >= self.heard_until.load(SeqCst) {
             return None;
         }
-        let (tables, hash) = (self.tables(), hash_of(address, variant));
+        let (tables, hash) = (self.tables(), hash_of(address, kind));
         let is_good = |copy: &LocalCopy| {
-            now < copy.from.quiet_until.min(copy.from.sent.plus(ttl)) && self.stands(copy, address, variant)
+            let ttl = copy.from.fresh_for(policy).min(policy.local_ttl.unwrap_or_default());
+            now < copy.from.quiet_until.min(copy.from.sent.plus(ttl)) && self.stands(copy, address, kind)
         };
         let shortlist = tables.shortlists.get_or(|| RefCell::new(vec![None; tables.shortlist_length].into()));
         let mut shortlist = shortlist.try_borrow_mut().ok()?;
@@ -210,24 +248,25 @@ impl LocalTier {
         Some(taken)
     }
 
-    /// For an outage: a copy that is not known to be evicted, up to `grace` past the entry's TTL.
+    /// For an outage: a copy that is not known to be evicted, up to `stale_if_error` past the entry's TTL.
     pub(crate) fn get_stale(
         &self,
         address: &Address,
-        variant: Variant,
-        grace: Duration,
+        kind: CopyKind,
+        policy: &Policy,
     ) -> Option<Arc<LocalCopy>> {
-        let copy = self.tables().copies.get(&hash_of(address, variant))?;
-        (self.stands(&copy, address, variant) && self.start() < copy.from.fresh_until.plus(grace))
-            .then_some(copy)
+        let copy = self.tables().copies.get(&hash_of(address, kind))?;
+        let fresh_until = copy.from.fresh_until.min(copy.from.sent.plus(copy.from.fresh_for(policy)));
+        let is_in_time = self.start() < fresh_until.plus(policy.stale_if_error.unwrap_or_default());
+        (is_in_time && self.stands(&copy, address, kind)).then_some(copy)
     }
 
     /// Whether it is the copy asked for, and nothing has voided it.
     #[inline]
-    fn stands(&self, copy: &LocalCopy, address: &Address, variant: Variant) -> bool {
+    fn stands(&self, copy: &LocalCopy, address: &Address, kind: CopyKind) -> bool {
         let is_older = |mark: &AtomicU64| mark.load(SeqCst) <= copy.from.tick.0;
         let marks = &self.tables().marks;
-        (&copy.address, copy.variant) == (address, variant)
+        (&copy.address, copy.kind) == (address, kind)
             && is_older(&self.subscribed)
             && copy.marks.iter().all(|&mark| is_older(&marks[usize::from(mark)]))
     }
@@ -235,15 +274,15 @@ impl LocalTier {
     pub(crate) fn fill(
         &self,
         target: &Target,
-        variant: Variant,
+        kind: CopyKind,
         value: Option<Erased>,
         bytes: usize,
         from: Provenance,
     ) {
         let marks = target.addresses().flat_map(|address| [mark_of(address), mark_of(&address.prefix())]);
         let (address, bytes) = (target.address.clone(), OVERHEAD + target.address.bytes().len() + bytes);
-        let copy = LocalCopy { value, address, variant, from, marks: marks.collect(), bytes };
-        self.tables().copies.insert(hash_of(&target.address, variant), Arc::new(copy));
+        let copy = LocalCopy { value, address, kind, from, marks: marks.collect(), bytes };
+        self.tables().copies.insert(hash_of(&target.address, kind), Arc::new(copy));
     }
 
     /// Voids the copies that depend on this entry, tag or prefix.
@@ -251,11 +290,17 @@ impl LocalTier {
         if let Some(tables) = self.tables.get() {
             tables.marks[usize::from(mark_of(address))].fetch_max(Tick::next().0, SeqCst);
         }
+        if let Some(only) = self.only.get() {
+            only.evict(address);
+        }
     }
 
     pub(crate) fn subscribed(&self) {
         self.subscribed.store(Tick::next().0, SeqCst);
         self.tables.get().inspect(|tables| tables.copies.clear());
+        if let Some(only) = self.only.get() {
+            only.evict(&Address::new(b""));
+        }
     }
 
     pub(crate) fn heard_until(&self, until: Instant) {

@@ -1,0 +1,86 @@
+//! `#[distributed_cacheable]`.
+
+use std::time::Duration;
+
+use super::{Item, NotFound, Site};
+use crate::flow::{self, Call, Loaded, Lookup, Miss, Slot};
+use crate::observe::Outcome;
+use crate::runtime::ambient;
+use crate::types::Types;
+
+/// `item` is `None` where `when` is false. `ttl_of` gives a value's own TTL, where zero stores nothing.
+/// Refreshes run inline.
+#[inline]
+pub fn cached<T, E, Kept, Fut: Future<Output = Result<T, E>>>(
+    site: Site<'_>,
+    item: Option<&Item>,
+    types: &Types<T, E>,
+    not_found: NotFound<E, Kept, impl FnOnce() -> E>,
+    ttl_of: impl Fn(&T) -> Option<Duration>,
+    body: impl FnOnce() -> Fut,
+) -> impl Future<Output = Result<T, E>> {
+    look_up(site, item, types, not_found, (ttl_of, ()), |()| body(), |_, miss, inputs| Some((miss, inputs)))
+}
+
+/// `inputs` are `ttl_of` and the body's arguments. `refresh` takes a refresh off the caller's hands, or gives
+/// it back.
+#[inline]
+pub(super) async fn look_up<
+    T,
+    E,
+    Kept,
+    TtlOf: Fn(&T) -> Option<Duration>,
+    A,
+    Fut: Future<Output = Result<T, E>>,
+>(
+    site: Site<'_>,
+    item: Option<&Item>,
+    types: &Types<T, E>,
+    mut not_found: NotFound<E, Kept, impl FnOnce() -> E>,
+    inputs: (TtlOf, A),
+    body: impl FnOnce(A) -> Fut,
+    refresh: impl FnOnce(&Lookup<'_, T, E>, Box<Miss>, (TtlOf, A)) -> Option<(Box<Miss>, (TtlOf, A))>,
+) -> Result<T, E> {
+    let engine = ambient::engine(site.runtime);
+    let call = Call::new(&engine, site.cache, site.policy, types.fail.is_some());
+    let Some(target) = item.and_then(|item| call.target(&item.key, &item.tags)) else {
+        call.count_outcomes([(Outcome::Bypassed, &[][..])].into_iter());
+        return Box::pin(body(inputs.1)).await;
+    };
+    let mut slots = [Slot::new(target, site.instance)];
+    let can_be_not_found = not_found.can_be_made();
+    let mut lookup = Lookup { call, types, slots: &mut slots, can_be_not_found, counts: true };
+    if let Some(miss) = flow::read(&mut lookup).await {
+        let inline =
+            if miss.only_refreshes() { refresh(&lookup, miss, inputs) } else { Some((miss, inputs)) };
+        if let Some((miss, (ttl_of, arguments))) = inline {
+            // Boxed, so that a hit does not carry the body and the steps that it never takes.
+            Box::pin(load_one(&mut lookup, miss, ttl_of, || body(arguments), |error| not_found.keep(error)))
+                .await?;
+        }
+    }
+    drop(lookup);
+    slots[0].value.take().ok_or_else(|| not_found.into_error())
+}
+
+/// `on_not_found` gets an error of the body's that means absence.
+pub(super) fn load_one<T, E, Fut: Future<Output = Result<T, E>>>(
+    lookup: &mut Lookup<'_, T, E>,
+    miss: Box<Miss>,
+    ttl_of: impl Fn(&T) -> Option<Duration>,
+    body: impl FnOnce() -> Fut,
+    on_not_found: impl FnOnce(E),
+) -> impl Future<Output = Result<(), E>> {
+    let is_not_found = lookup.types.is_not_found;
+    // With `FutureExt::map`, rustc cannot prove the future `Send` if the error has a lifetime, as any `dyn` does.
+    flow::load(lookup, miss, ttl_of, move |_| async move {
+        match body().await {
+            Ok(value) => Ok(vec![Loaded::Value(value)]),
+            Err(error) if is_not_found.is_some_and(|is_not_found| is_not_found(&error)) => {
+                on_not_found(error);
+                Ok(vec![Loaded::NotFound])
+            }
+            Err(error) => Err(error),
+        }
+    })
+}

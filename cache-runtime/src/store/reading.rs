@@ -1,0 +1,52 @@
+//! An entry and its tags, asked for and answered together.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{Action, Op, PendingReply, StoreError};
+use crate::address::{Address, Target};
+use crate::entry::{LoadId, LockState, Stamp, Token};
+use crate::time::StoreTime;
+
+impl Target {
+    /// An operation on the entry, then one that gives each of its tags a generation for as long.
+    pub(crate) fn ops(&self, token: Token, key_life: Duration, action: Action) -> impl Iterator<Item = Op> {
+        let mut action = Some(action);
+        let op = move |address: &Address| Op {
+            address: address.clone(),
+            token,
+            key_life,
+            action: action.take().unwrap_or(Action::Tag),
+        };
+        self.addresses().map(op)
+    }
+}
+
+/// What the store holds for one target.
+pub(crate) struct Reading<'a> {
+    pub entry: &'a Bytes,
+    pub now: StoreTime,
+    /// `None` if a tag has no generation.
+    pub stamp: Option<Stamp>,
+}
+
+impl<'a> Reading<'a> {
+    /// Takes the replies for a target's addresses off the front of `replies`.
+    #[inline]
+    pub(crate) fn next(target: &Target, replies: &mut &'a [PendingReply]) -> Result<Self, &'a StoreError> {
+        let (own, rest) = replies.split_at(1 + target.tags.len());
+        *replies = rest;
+        let (reply, mut stamp) = (own[0].reply()?, Some(Stamp::default()));
+        for (tag, pending) in target.tags.iter().zip(&own[1..]) {
+            let generation = pending.reply()?.bytes;
+            stamp = stamp.and_then(|stamp| stamp.with(tag, generation));
+        }
+        Ok(Self { entry: reply.bytes, now: reply.now, stamp })
+    }
+
+    /// The load that could store a value now, if an epoch is open.
+    pub(crate) fn load(&self) -> Option<LoadId> {
+        Some(LoadId { epoch: LockState::read(self.entry)?.epoch?, stamp: self.stamp? })
+    }
+}
