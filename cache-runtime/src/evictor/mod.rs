@@ -79,6 +79,7 @@ impl Evictor {
     }
 
     /// For a caller that tries again by itself. A clear that could not finish is not begun.
+    #[cfg(feature = "sqlx")]
     pub(crate) async fn try_evict(&self, targets: &[Evictable]) -> Vec<Result<(), StoreError>> {
         self.send(targets, self.sweeps.may_retry()).await
     }
