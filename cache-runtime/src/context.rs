@@ -6,10 +6,11 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use crate::address::Evictable;
-use crate::engine::{Engine, Lease};
+use crate::engine::Lease;
 use crate::entry::Token;
 use crate::evictor::Evictor;
 use crate::observe::Outcome;
+use crate::runtime::CacheRuntime;
 
 tokio::task_local! {
     static CONTEXT: Context;
@@ -26,7 +27,7 @@ pub(crate) enum Mode {
 #[derive(Clone, Default)]
 pub(crate) struct Context {
     /// From `CacheRuntime::scope`.
-    pub engine: Option<Arc<Engine>>,
+    pub runtime: Option<CacheRuntime>,
     pub mode: Mode,
     pub enclosing: Enclosing,
     pub transaction: Option<Arc<Transaction>>,

@@ -15,6 +15,7 @@ use crate::error::{CacheError, Subject};
 use crate::key::Key;
 use crate::observe::Event;
 use crate::policy::Policy;
+use crate::runtime::CacheRuntime;
 use crate::store::{Action, Claimed, Ending, LAST_TRY, StoreError};
 use crate::time::{LONGEST, Tick};
 
@@ -39,11 +40,16 @@ enum Tried {
 }
 
 impl HeldLock {
-    pub(crate) async fn acquire(engine: &Engine, key: &Key, policy: &Policy) -> Result<Self, CacheError> {
+    pub(crate) async fn acquire(
+        runtime: &CacheRuntime,
+        key: &Key,
+        policy: &Policy,
+    ) -> Result<Self, CacheError> {
+        let engine = &runtime.engine;
         let cache = engine.cache(LOCKS);
         let invalid =
             |cause: &str| CacheError::InvalidKey { subject: Subject::cache(LOCKS), cause: cause.into() };
-        let address = cache.prefix.child(key.shared_text().map_err(invalid)?);
+        let address = runtime.partition.address(&cache.prefix, key.shared_text().map_err(invalid)?);
         let subject = || Subject::of(&address);
         let caller = Caller {
             start: Start { at: Tick::default(), seen: None },

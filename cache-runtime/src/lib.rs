@@ -24,6 +24,7 @@ pub mod manual;
 mod observe;
 #[cfg(feature = "sqlx")]
 pub mod outbox;
+mod partition;
 mod policy;
 mod runtime;
 mod settings;

@@ -144,7 +144,7 @@ impl Cache {
         let site = self.site()?;
         // With no `ttl` of its own, it takes an entry for as long as the writer said.
         let policy = Policy { has_ttl_from: true, ..self.policy };
-        let call = Call::new(&self.runtime.0, site.cache, &policy, true);
+        let call = Call::new(&self.runtime, site.cache, &policy, true);
         let Some(target) = call.target(&key, &self.tags) else { return Ok(None) };
         let (mut slots, types) = ([Slot::new(target, None)], types::<T, CacheError>());
         let miss = flow::read(&mut Lookup {
@@ -203,7 +203,7 @@ impl Cache {
 
     /// What this process has counted for this cache, by hand and through attributes.
     pub fn stats(&self) -> CacheStats {
-        self.runtime.0.cache(&self.name).observer.stats()
+        self.runtime.engine.cache(&self.name).observer.stats()
     }
 }
 

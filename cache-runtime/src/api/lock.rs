@@ -60,7 +60,7 @@ impl Lock {
     /// # Errors
     /// If `wait` runs out, or Redis is unreachable.
     pub async fn acquire(&self) -> Result<LockGuard, CacheError> {
-        let lock = HeldLock::acquire(&self.runtime.0, &self.key, &self.policy).await?;
+        let lock = HeldLock::acquire(&self.runtime, &self.key, &self.policy).await?;
         Ok(LockGuard { lease: LockLease(Arc::clone(&lock.lease)), lock })
     }
 }

@@ -70,7 +70,7 @@ impl Session {
     }
 
     fn namespace(&self) -> &str {
-        &self.runtime.0.settings.namespace
+        &self.runtime.engine.settings.namespace
     }
 
     /// What a key holds, which is nothing if it is missing, and the store's time.

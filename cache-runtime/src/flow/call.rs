@@ -13,12 +13,14 @@ use crate::entry::{Content, Damaged, HEADER_LEN, LoadId, StoredValue, ValueHeade
 use crate::key::Key;
 use crate::observe::{Event, Outcome};
 use crate::policy::{Age, OnWaitTimeout, Policy};
+use crate::runtime::CacheRuntime;
 use crate::store::{Reading, StoreError};
 use crate::time::{StoreTime, Tick};
 use crate::value::{EncodeError, Encoded, Format};
 
 pub(crate) struct Call<'a> {
     pub engine: &'a Arc<Engine>,
+    pub runtime: &'a CacheRuntime,
     pub backend: &'a Backend,
     pub cache: &'a Arc<CacheState>,
     given: &'a Policy,
@@ -66,13 +68,15 @@ pub(super) struct Grant {
 
 impl<'a> Call<'a> {
     #[inline(always)]
-    pub(crate) fn new(engine: &'a Arc<Engine>, cache: &str, policy: &'a Policy, can_fail: bool) -> Self {
+    pub(crate) fn new(runtime: &'a CacheRuntime, cache: &str, policy: &'a Policy, can_fail: bool) -> Self {
+        let engine = &runtime.engine;
         let cache = engine.cache(cache);
         let (mode, is_nested, is_in_with_outcome) =
             Context::read(|context| (context.mode, context.enclosing.is_loading, context.outcome.is_some()))
                 .unwrap_or_default();
         Self {
             engine,
+            runtime,
             backend: if policy.local_only { engine.local_only_backend() } else { &engine.backend },
             cache,
             given: policy,
@@ -107,11 +111,12 @@ impl<'a> Call<'a> {
         }
         let key = self.text(key.text())?;
         let tags = if tags.is_empty() { Vec::new() } else { self.tag_addresses(tags)? };
-        Some(Target { address: self.cache.prefix.child(key), tags })
+        Some(Target { address: self.runtime.partition.address(&self.cache.prefix, key), tags })
     }
 
     fn tag_addresses(&self, tags: &[Key]) -> Option<Vec<Address>> {
-        tags.iter().map(|tag| Some(self.engine.tag_prefix.child(self.text(tag.shared_text())?))).collect()
+        let (partition, prefix) = (&self.runtime.partition, &self.engine.tag_prefix);
+        tags.iter().map(|tag| Some(partition.address(prefix, self.text(tag.shared_text())?))).collect()
     }
 
     #[inline]

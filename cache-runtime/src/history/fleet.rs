@@ -53,7 +53,7 @@ impl Fleet {
         for id in 0..scenario.processes {
             let wire = Wire::to(Arc::clone(&store), scenario.faults);
             let runtime = CacheRuntime::on(wire.clone(), scenario.settings());
-            runtime.0.tokens.0.store(fastrand::u64(..), Relaxed);
+            runtime.engine.tokens.0.store(fastrand::u64(..), Relaxed);
             let policy =
                 Policy { version: (scenario.faults.mixed_versions && id == 0).into(), ..scenario.policy };
             let process = Arc::new(Process { fleet: Arc::clone(&fleet), id, runtime, policy });
@@ -82,7 +82,7 @@ impl Fleet {
             let health = process.runtime.health();
             let tables = (health.keys_in_flight, health.running_bodies, health.queued_evictions);
             assert_eq!(tables, (0, 0, 0), "tables return to empty: {health:?}");
-            assert_eq!(*process.runtime.0.origin.free.lock(), scenario.settings().origin_limit);
+            assert_eq!(*process.runtime.engine.origin.free.lock(), scenario.settings().origin_limit);
         }
         assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0, "a task is left");
         assert_eq!(Arc::strong_count(&store), 1, "a dropped runtime still holds the store");

@@ -36,7 +36,7 @@ pub struct Outbox<DB: OutboxDatabase> {
 impl<DB: OutboxDatabase> Outbox<DB> {
     /// It asks nothing of the database yet.
     pub fn new(pool: Pool<DB>, runtime: CacheRuntime) -> Self {
-        Self { pool, engine: runtime.0, observer: Arc::default() }
+        Self { pool, engine: runtime.engine, observer: Arc::default() }
     }
 
     /// Creates the table, unless it exists. Several processes may call it at once.

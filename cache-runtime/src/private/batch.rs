@@ -30,8 +30,8 @@ where
 {
     // A batch's error may be about any of its ids, and another caller's says nothing about this batch.
     types.errors = None;
-    let engine = ambient::engine(site.runtime);
-    let call = Call::new(&engine, site.cache, site.policy, types.fail.is_some());
+    let runtime = ambient::runtime(site.runtime);
+    let call = Call::new(&runtime, site.cache, site.policy, types.fail.is_some());
     let is_first = deduplicate(&mut ids);
     if ids.is_empty() {
         return Ok(Vec::new());

@@ -41,8 +41,8 @@ pub(super) async fn look_up<
     body: impl FnOnce(A) -> Fut,
     refresh: impl FnOnce(&Lookup<'_, T, E>, Box<Miss>, (TtlOf, A)) -> Option<(Box<Miss>, (TtlOf, A))>,
 ) -> Result<T, E> {
-    let engine = ambient::engine(site.runtime);
-    let call = Call::new(&engine, site.cache, site.policy, types.fail.is_some());
+    let runtime = ambient::runtime(site.runtime);
+    let call = Call::new(&runtime, site.cache, site.policy, types.fail.is_some());
     let Some(target) = item.and_then(|item| call.target(&item.key, &item.tags)) else {
         call.count_outcomes([(Outcome::Bypassed, &[][..])].into_iter());
         return Box::pin(body(inputs.1)).await;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use crate::address::Evictable;
 use crate::address::{Address, TAGS};
 use crate::context::{Context, PendingEvictions, Transaction};
-use crate::engine::Engine;
 use crate::error::{CacheError, Subject};
 use crate::key::Key;
 use crate::observe::Event;
@@ -13,7 +12,7 @@ use crate::runtime::{CacheRuntime, ambient};
 
 /// Evictions that follow a write. Made before the write, it evicts even if the write's future is dropped.
 pub struct Eviction {
-    engine: Arc<Engine>,
+    runtime: CacheRuntime,
     pending: PendingEvictions,
     transaction: Option<Arc<Transaction>>,
     /// Nothing can be cached under a key that does not render, so the other keys still go.
@@ -22,20 +21,20 @@ pub struct Eviction {
 
 impl Eviction {
     pub fn new(runtime: Option<&CacheRuntime>) -> Self {
-        let engine = ambient::engine(runtime).into_owned();
+        let runtime = ambient::runtime(runtime).into_owned();
         Self {
-            pending: PendingEvictions { evictor: Arc::clone(&engine.evictor), targets: Vec::new() },
+            pending: PendingEvictions { evictor: Arc::clone(&runtime.engine.evictor), targets: Vec::new() },
             transaction: Context::read(|context| context.transaction.clone()).flatten(),
             bad_key: None,
-            engine,
+            runtime,
         }
     }
 
     pub fn key(&mut self, cache: &str, key: &Key) {
         match key.shared_text() {
-            Ok(key) => self.add(cache, |prefix| Evictable::Key(prefix.child(key))),
+            Ok(key) => self.add(cache, key, Evictable::Key),
             Err(cause) => {
-                self.engine.cache(cache).observer.report(Event::KeyFailed, &cause);
+                self.runtime.engine.cache(cache).observer.report(Event::KeyFailed, &cause);
                 self.bad_key =
                     Some(CacheError::InvalidKey { subject: Subject::cache(cache), cause: cause.into() });
             }
@@ -47,12 +46,13 @@ impl Eviction {
     }
 
     pub fn all(&mut self, cache: &str) {
-        self.add(cache, |prefix| Evictable::All(prefix.clone()));
+        self.add(cache, b"", Evictable::All);
     }
 
-    fn add(&mut self, cache: &str, targets: impl FnOnce(&Address) -> Evictable) {
-        if self.engine.caching {
-            self.pending.targets.push(targets(&self.engine.cache(cache).prefix));
+    fn add(&mut self, cache: &str, key: &[u8], target: fn(Address) -> Evictable) {
+        let CacheRuntime { engine, partition } = &self.runtime;
+        if engine.caching {
+            self.pending.targets.push(target(partition.address(&engine.cache(cache).prefix, key)));
         }
     }
 
@@ -62,7 +62,7 @@ impl Eviction {
 
     /// A put has replaced the values, so there is nothing to delete.
     pub(super) fn supersede(self) {
-        self.engine.evictor.replaced(&self.pending.targets);
+        self.runtime.engine.evictor.replaced(&self.pending.targets);
         self.cancel();
     }
 
@@ -70,7 +70,7 @@ impl Eviction {
     pub async fn apply(mut self) -> Result<(), CacheError> {
         if self.transaction.is_none() {
             self.count();
-            let result = self.engine.evictor.evict(&self.pending.targets).await;
+            let result = self.runtime.engine.evictor.evict(&self.pending.targets).await;
             self.pending.targets.clear();
             result.map_err(|(targets, cause)| {
                 let subject = match &targets {
@@ -85,7 +85,7 @@ impl Eviction {
 
     fn count(&self) {
         for targets in &self.pending.targets {
-            self.engine.cache(&targets.address().cache_name()).observer.count(Event::Eviction);
+            self.runtime.engine.cache(&targets.address().cache_name()).observer.count(Event::Eviction);
         }
     }
 }

@@ -18,7 +18,7 @@ pub async fn locked<T, E, Kept>(
     body: impl Future<Output = Result<T, E>>,
     hold: impl FnOnce(Result<T, E>) -> Holding<Kept, Result<T, E>>,
 ) -> Result<T, E> {
-    let lock = match Box::pin(HeldLock::acquire(&ambient::engine(runtime), &key, policy)).await {
+    let lock = match Box::pin(HeldLock::acquire(&ambient::runtime(runtime), &key, policy)).await {
         Ok(lock) => Box::new(lock),
         Err(error) => return Err(fail(error)),
     };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Eviction, Holding, Item, Site};
 use crate::error::CacheError;
 use crate::flow::{Call, Put};
-use crate::runtime::ambient;
+use crate::runtime::{CacheRuntime, ambient};
 use crate::types::Types;
 
 /// Runs the body and stores its value. Whatever keeps that from happening, the key is evicted.
@@ -33,23 +33,23 @@ pub async fn put<T, E, Kept>(
 
 /// A write to the source of truth, from before it starts until the cache has caught up.
 pub(crate) struct Write {
-    engine: std::sync::Arc<crate::engine::Engine>,
+    runtime: CacheRuntime,
     eviction: Eviction,
     put: Option<Put>,
 }
 
 impl Write {
     pub(crate) async fn begin(site: Site<'_>, item: &Item) -> Self {
-        let engine = ambient::engine(site.runtime).into_owned();
+        let runtime = ambient::runtime(site.runtime).into_owned();
         let mut eviction = Eviction::new(site.runtime);
         eviction.key(site.cache, &item.key);
-        let call = Call::new(&engine, site.cache, site.policy, false);
+        let call = Call::new(&runtime, site.cache, site.policy, false);
         let put = match call.target(&item.key, &item.tags) {
             Some(target) => Put::open(&call, target, site.instance).await,
             None => None,
         };
         drop(call);
-        Self { engine, eviction, put }
+        Self { runtime, eviction, put }
     }
 
     /// The future does not borrow the value, so the value need not be `Sync`.
@@ -60,12 +60,12 @@ impl Write {
         value: Option<&T>,
         ttl_of: K,
     ) -> impl Future<Output = Result<(), CacheError>> + use<'a, T, E, K> {
-        let Self { engine, eviction, put } = self;
-        let call = Call::new(&engine, site.cache, site.policy, false);
+        let Self { runtime, eviction, put } = self;
+        let call = Call::new(&runtime, site.cache, site.policy, false);
         let put = put.zip(value).and_then(|(put, value)| put.with(&call, types.format, value, ttl_of));
         drop(call);
         async move {
-            let call = Call::new(&engine, site.cache, site.policy, false);
+            let call = Call::new(&runtime, site.cache, site.policy, false);
             if let Some(put) = put
                 && put.store(&call).await
             {

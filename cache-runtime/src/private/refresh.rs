@@ -77,7 +77,7 @@ fn spawn<T: Send + 'static, E: Send + 'static, Fut: Future<Output = Result<T, E>
     ttl_of: impl Fn(&T) -> Option<Duration> + Send + 'static,
     body: impl FnOnce(KeyCheck) -> Fut,
 ) {
-    let (engine, cache) = (Arc::clone(caller.call.engine), Arc::clone(caller.call.cache));
+    let (runtime, cache) = (caller.call.runtime.clone(), Arc::clone(caller.call.cache));
     let (policy, types, can_be_not_found) = (*caller.call.policy(), *caller.types, caller.can_be_not_found);
     let mut slots = [Slot::new(caller.slots[0].target.clone(), None)];
     let (sender, mut rendered) = oneshot::channel();
@@ -91,12 +91,12 @@ fn spawn<T: Send + 'static, E: Send + 'static, Fut: Future<Output = Result<T, E>
             cache.observer.report(Event::RefreshFailed, &OTHER_KEY);
             return;
         }
-        let call = Call::new(&engine, &cache.name, &policy, types.fail.is_some());
+        let call = Call::new(&runtime, &cache.name, &policy, types.fail.is_some());
         let mut lookup = Lookup { call, types: &types, slots: &mut slots, can_be_not_found, counts: false };
         // A refresh reports its own failure.
         let _ = load_one(&mut lookup, miss, ttl_of, || body, drop).await;
     };
-    let context = Context { engine: ambient::nearby(), ..Context::default() };
+    let context = Context { runtime: ambient::nearby(), ..Context::default() };
     let task = context.enter(refresh).in_current_span().boxed();
     tokio::spawn(match &caller.call.engine.task_wrapper {
         Some(wrap) => wrap(task),

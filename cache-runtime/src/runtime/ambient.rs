@@ -3,33 +3,33 @@
 use std::borrow::Cow;
 use std::cell::RefCell;
 use std::marker::PhantomData;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use super::CacheRuntime;
 use crate::context::Context;
-use crate::engine::Engine;
 use crate::error::AlreadyInstalled;
 
 static INSTALLED: OnceLock<CacheRuntime> = OnceLock::new();
 
 thread_local! {
-    static FOR_THREAD: RefCell<Option<Arc<Engine>>> = const { RefCell::new(None) };
+    static FOR_THREAD: RefCell<Option<CacheRuntime>> = const { RefCell::new(None) };
 }
 
-/// The scope's engine, else the thread's.
+/// The scope's runtime, else the thread's.
 #[inline]
-pub(crate) fn nearby() -> Option<Arc<Engine>> {
-    let for_thread = || FOR_THREAD.try_with(|engine| engine.borrow().clone()).ok().flatten();
-    Context::read(|context| context.engine.clone()).flatten().or_else(for_thread)
+pub(crate) fn nearby() -> Option<CacheRuntime> {
+    let for_thread = || FOR_THREAD.try_with(|runtime| runtime.borrow().clone()).ok().flatten();
+    Context::read(|context| context.runtime.clone()).flatten().or_else(for_thread)
 }
 
 /// Borrows where it can, since every thread would contend for the reference count.
 #[inline]
-pub(crate) fn engine(own: Option<&CacheRuntime>) -> Cow<'_, Arc<Engine>> {
+pub(crate) fn runtime(own: Option<&CacheRuntime>) -> Cow<'_, CacheRuntime> {
     match own {
-        Some(runtime) => Cow::Borrowed(&runtime.0),
-        None => nearby()
-            .map_or_else(|| Cow::Borrowed(&INSTALLED.get().unwrap_or_else(|| missing()).0), Cow::Owned),
+        Some(runtime) => Cow::Borrowed(runtime),
+        None => {
+            nearby().map_or_else(|| Cow::Borrowed(INSTALLED.get().unwrap_or_else(|| missing())), Cow::Owned)
+        }
     }
 }
 
@@ -54,31 +54,31 @@ impl CacheRuntime {
     /// Makes this the current thread's default until the guard is dropped. In a `#[tokio::test]`,
     /// which has one thread, that includes the tasks that the test spawns.
     pub fn install_for_thread(&self) -> ThreadGuard {
-        ThreadGuard { previous: FOR_THREAD.replace(Some(Arc::clone(&self.0))), not_send: PhantomData }
+        ThreadGuard { previous: FOR_THREAD.replace(Some(self.clone())), not_send: PhantomData }
     }
 
     /// Makes this the default inside one future. Tasks that it spawns are outside the scope.
     pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
-        let engine = Some(Arc::clone(&self.0));
-        async move { Context { engine, ..Context::current() }.enter(future).await }
+        let runtime = Some(self.clone());
+        async move { Context { runtime, ..Context::current() }.enter(future).await }
     }
 
     /// The runtime that an annotated function would use here, if there is one.
     pub fn current() -> Option<Self> {
-        nearby().map(Self).or_else(|| INSTALLED.get().cloned())
+        nearby().or_else(|| INSTALLED.get().cloned())
     }
 }
 
 /// Restores the thread's previous default when dropped.
 #[must_use = "the runtime is the thread's default only until this guard is dropped"]
 pub struct ThreadGuard {
-    previous: Option<Arc<Engine>>,
+    previous: Option<CacheRuntime>,
     not_send: PhantomData<*const ()>,
 }
 
 impl Drop for ThreadGuard {
     fn drop(&mut self) {
-        let _ = FOR_THREAD.try_with(|engine| engine.replace(self.previous.take()));
+        let _ = FOR_THREAD.try_with(|runtime| runtime.replace(self.previous.take()));
     }
 }
 

@@ -151,7 +151,7 @@ impl Builder {
     pub fn in_memory(self) -> Result<CacheRuntime, ConnectError> {
         self.settings.validate()?;
         let store = MemoryStore::with_max_bytes(self.settings.max_in_memory_bytes);
-        Ok(CacheRuntime(Engine::start(
+        Ok(CacheRuntime::root(Engine::start(
             Arc::new(store),
             self.settings,
             Arc::default(),
@@ -184,7 +184,7 @@ impl Builder {
             ConnectError::new(ConnectErrorKind::System, message).caused_by(error)
         })?;
         let store = Arc::new(store);
-        Ok((CacheRuntime(Engine::start(store.clone(), settings, observer, task_wrapper, true)), store))
+        Ok((CacheRuntime::root(Engine::start(store.clone(), settings, observer, task_wrapper, true)), store))
     }
 }
 

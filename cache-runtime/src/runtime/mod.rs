@@ -12,6 +12,7 @@ pub use self::builder::Builder;
 use crate::engine::Engine;
 use crate::error::ConnectError;
 use crate::observe::RedisStats;
+use crate::partition::Partition;
 use crate::settings::Settings;
 use crate::store::{MemoryStore, Store};
 
@@ -20,7 +21,10 @@ use crate::store::{MemoryStore, Store};
 /// It is cheap to clone, and any tokio runtime can use it, also after the one that made it is gone.
 /// Its connections close when the last clone is dropped.
 #[derive(Clone)]
-pub struct CacheRuntime(pub(crate) Arc<Engine>);
+pub struct CacheRuntime {
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) partition: Partition,
+}
 
 impl CacheRuntime {
     /// Connects with the default settings. [`Builder::url`] has the forms of `url`.
@@ -45,16 +49,31 @@ impl CacheRuntime {
 
     /// Caches nothing: every body just runs. Locks still hold within the process.
     pub fn disabled() -> Self {
-        Self(Engine::start(Arc::new(MemoryStore::new()), Settings::default(), Arc::default(), None, false))
+        Self::root(Engine::start(
+            Arc::new(MemoryStore::new()),
+            Settings::default(),
+            Arc::default(),
+            None,
+            false,
+        ))
     }
 
     pub(crate) fn on(store: Arc<dyn Store>, settings: Settings) -> Self {
-        Self(Engine::start(store, settings, Arc::default(), None, true))
+        Self::root(Engine::start(store, settings, Arc::default(), None, true))
+    }
+
+    fn root(engine: Arc<Engine>) -> Self {
+        Self { engine, partition: Partition::default() }
+    }
+
+    /// A runtime with its own entries, tags and locks, on the same connections, threads, limits and metrics.
+    pub fn partition(&self, name: &str) -> Self {
+        Self { engine: Arc::clone(&self.engine), partition: self.partition.child(name) }
     }
 
     /// The state of the connection to Redis. It asks nothing of Redis.
     pub fn health(&self) -> Health {
-        let engine = &self.0;
+        let engine = &self.engine;
         Health {
             unreachable: engine.backend.store.unreachable(),
             refusing_writes: engine.backend.store.refusing_writes(),
@@ -68,19 +87,19 @@ impl CacheRuntime {
 
     /// Round trips to Redis and their latency. [`Cache::stats`](crate::Cache::stats) has each cache's figures.
     pub fn stats(&self) -> RedisStats {
-        self.0.observer.stats()
+        self.engine.observer.stats()
     }
 
     /// Releases the locks of this process's loads and flushes its queued evictions. Afterwards misses behave as
     /// in an outage, while hits and evictions still work. A `#[distributed_lock]` stays until its body ends.
     pub async fn shutdown(&self) {
-        self.0.shut_down().await;
+        self.engine.shut_down().await;
     }
 }
 
 impl fmt::Debug for CacheRuntime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CacheRuntime").field("settings", &self.0.settings).finish_non_exhaustive()
+        f.debug_struct("CacheRuntime").field("settings", &self.engine.settings).finish_non_exhaustive()
     }
 }
 
