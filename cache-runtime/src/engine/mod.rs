@@ -107,9 +107,9 @@ impl Engine {
     fn on_notice(&self, notice: Notice<'_>) {
         match notice {
             Notice::Unlocked(_) | Notice::Disrupted => {}
-            Notice::Changed(address) => self.local.void(address),
+            Notice::Changed(address) => self.local.invalidate(address),
             Notice::Subscribed => self.local.subscribed(),
-            Notice::HeardUntil(until) => self.local.heard_until(until),
+            Notice::TrustedUntil(until) => self.local.trust_until(until),
             Notice::Lost(targets) => self.evictor.repeat(targets),
             Notice::Reachable => {
                 self.reachable_since.store(Tick::next().0, SeqCst);

@@ -96,7 +96,7 @@ impl Evictor {
 
     /// Redis has acknowledged a put of these keys.
     pub(crate) fn replaced(&self, targets: &[Evictable]) {
-        targets.iter().for_each(|target| self.local.void(target.address()));
+        targets.iter().for_each(|target| self.local.invalidate(target.address()));
     }
 
     /// Applies the queued evictions that concern these addresses. `None` if there are none.
@@ -140,7 +140,7 @@ impl Evictor {
         let results: Vec<_> = targets.iter().map(result_of).collect();
 
         let applied = targets.iter().zip(&results).filter(|(_, result)| result.is_ok());
-        applied.clone().for_each(|(target, _)| self.local.void(target.address()));
+        applied.clone().for_each(|(target, _)| self.local.invalidate(target.address()));
         if self.queued() > 0 {
             let mut queue = self.queue.lock();
             applied.for_each(|(target, _)| queue.acknowledge(target, sent));
@@ -159,7 +159,7 @@ impl Evictor {
             self.observer.queued_evictions(self.queued());
         }
         // After queuing, so that no read in between can make a new copy of the old value.
-        targets.iter().for_each(|target| self.local.void(target.address()));
+        targets.iter().for_each(|target| self.local.invalidate(target.address()));
         self.retry_in_background();
     }
 }

@@ -136,7 +136,7 @@ impl<'a> Call<'a> {
     /// This process's local copies must not wait for the notice that a load has replaced a value.
     pub(super) fn note_replaced(&self, address: &Address) {
         if !self.given.local_only {
-            self.engine.local.void(address);
+            self.engine.local.invalidate(address);
         }
     }
 

@@ -89,6 +89,11 @@ fn take_reading<T, E>(
         }
         return;
     }
+    if let (OnOutage::Stale, Some(cloner)) = (lookup.call.policy().on_outage, lookup.local_tier())
+        && cached.as_ref().is_none_or(|cached| cached.age == Age::Evicted)
+    {
+        lookup.call.engine.local.remove(&lookup.slots[slot].target.address, lookup.copy_kind(slot, cloner));
+    }
     let mut key = missed(lookup, slot, Intent::Load);
     key.note_first_read(&lookup.call, reading, cached.as_ref());
     keys.push(key);

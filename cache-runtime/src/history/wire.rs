@@ -38,7 +38,7 @@ impl Wire {
     }
 
     pub(super) async fn suffer_outage(&self) {
-        self.tell(Notice::HeardUntil(Instant::now()));
+        self.tell(Notice::TrustedUntil(Instant::now()));
         self.tell(Notice::Disrupted);
         self.is_down.store(true, Relaxed);
         pause(ms(80)).await;
@@ -49,7 +49,7 @@ impl Wire {
 
     fn subscribe(&self) {
         self.tell(Notice::Subscribed);
-        self.tell(Notice::HeardUntil(Instant::now() + LONGEST));
+        self.tell(Notice::TrustedUntil(Instant::now() + LONGEST));
     }
 
     fn tell(&self, notice: Notice<'_>) {

@@ -1,9 +1,10 @@
 //! The local tier: decoded values in this process.
 //!
-//! A notice removes nothing. It marks its address with the current tick, and a copy is good only
-//! while no address that it depends on has a mark later than its read. So evicting a tag or a cache
-//! costs one write, and a fill that a notice overtook is never served.
+//! A notice removes nothing. It records when its address changed, and a copy is good only while no
+//! address that it depends on has changed since its read. So evicting a tag or a cache costs one
+//! write, and a fill that a notice overtook is never served.
 
+mod changes;
 mod only;
 
 use std::any::TypeId;
@@ -20,38 +21,39 @@ use smallvec::SmallVec;
 use thread_local::ThreadLocal;
 use tokio::time::Instant;
 
+use self::changes::{Bucket, Changes, Watch};
 use self::only::LocalOnly;
 use crate::address::{Address, Target};
 use crate::entry::ValueHeader;
-use crate::policy::Policy;
+use crate::policy::{OnOutage, Policy};
 use crate::time::{LONGEST, StoreTime, Tick};
 use crate::types::{Cloner, Erased};
 
-/// Addresses share marks. A collision costs one more read of Redis.
-const MARKS: usize = 1 << 16;
 /// A copy must fit well within one shard.
 const LEAST_SHARD_BYTES: usize = 16 * 1024 * 1024;
 /// The tables' own bytes for each copy, and for the evicted keys that they remember.
 const OVERHEAD: usize = size_of::<LocalCopy>() + 192;
-/// Copies up to this size also go in the shortlists, which get an eighth of the tier's bytes.
-const SHORTLIST_COPY_BYTES: usize = 2048;
-/// The places in a shortlist that one copy may take: one cache line.
+/// A watch, and its place in their table.
+const WATCH_BYTES: usize = 96;
+/// Copies up to this size also go in the thread caches, which get an eighth of the tier's bytes.
+const THREAD_CACHE_COPY_BYTES: usize = 2048;
+/// The places in a thread cache that one copy may take. They fill one CPU cache line.
 const WAYS: usize = 4;
 
-/// Functions that share an entry but differ in type, version or tags each keep their own copy.
+/// Functions that share an entry but differ in type, version, tags or `on_outage = stale` each keep their own copy.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct CopyKind {
     type_id: TypeId,
-    version_and_tags: u64,
+    options_and_tags: u64,
 }
 
 impl CopyKind {
     #[inline]
     pub(crate) fn new(type_id: TypeId, policy: &Policy, target: &Target) -> Self {
-        let version = policy.version.into();
+        let options = u64::from(policy.version) << 1 | u64::from(policy.on_outage == OnOutage::Stale);
         Self {
             type_id,
-            version_and_tags: target.tags.iter().map(Address::fingerprint).fold(version, u64::wrapping_add),
+            options_and_tags: target.tags.iter().map(Address::fingerprint).fold(options, u64::wrapping_add),
         }
     }
 }
@@ -75,6 +77,7 @@ pub(crate) struct Provenance {
     /// How old the value was then.
     age: Duration,
     is_absence: bool,
+    is_for_outages: bool,
     /// When the entry expires, or its refresh may start.
     quiet_until: Moment,
     fresh_until: Moment,
@@ -90,7 +93,9 @@ impl Provenance {
     ) -> Self {
         let quiet_until = sent.plus(now.until(policy.quiet_until(header)));
         let (age, is_absence) = (header.loaded().until(now), header.content.is_absence());
-        Self { tick, sent, age, is_absence, quiet_until, fresh_until: sent.plus(now.until(header.expires)) }
+        let fresh_until = sent.plus(now.until(header.expires));
+        let is_for_outages = policy.on_outage == OnOutage::Stale;
+        Self { tick, sent, age, is_absence, is_for_outages, quiet_until, fresh_until }
     }
 
     /// For how long after `sent` a caller takes it as fresh. Its `ttl` may be shorter than the first reader's.
@@ -106,11 +111,19 @@ pub(crate) struct LocalCopy {
     address: Address,
     kind: CopyKind,
     from: Provenance,
-    marks: SmallVec<[u16; 8]>,
+    /// Those of its entry, its tags and their prefixes.
+    buckets: SmallVec<[Bucket; 8]>,
+    /// For the same addresses, if it is for outages.
+    watches: Box<[Arc<Watch>]>,
     bytes: usize,
 }
 
 impl LocalCopy {
+    #[inline]
+    fn is_of(&self, address: &Address, kind: CopyKind) -> bool {
+        (&self.address, self.kind) == (address, kind)
+    }
+
     #[inline]
     pub(crate) fn restore<T>(&self, cloner: Cloner<T>) -> Option<T> {
         self.value.as_ref().and_then(cloner.restore)
@@ -127,15 +140,15 @@ impl Weighter<u64, Arc<LocalCopy>> for ByBytes {
 }
 
 /// The copies that one thread has used lately. A hit on one writes to no memory that other threads
-/// share. A copy carries all that decides whether it is good, so a shortlist needs no upkeep.
-type Shortlist = Box<[Option<(u64, Arc<LocalCopy>)>]>;
+/// share. A copy carries all that decides whether it is good, so a thread cache needs no upkeep.
+type ThreadCache = Box<[Option<(u64, Arc<LocalCopy>)>]>;
 
 struct Tables {
     copies: Cache<u64, Arc<LocalCopy>, ByBytes, foldhash::fast::RandomState>,
-    shortlists: ThreadLocal<RefCell<Shortlist>>,
+    thread_caches: ThreadLocal<RefCell<ThreadCache>>,
     /// A power of two.
-    shortlist_length: usize,
-    marks: Box<[AtomicU64]>,
+    thread_cache_length: usize,
+    changes: Changes,
 }
 
 #[inline]
@@ -150,24 +163,21 @@ pub(crate) struct LocalTier {
     tables: OnceLock<Tables>,
     /// The tick of the latest subscription. Older copies may have missed notices.
     subscribed: AtomicU64,
-    heard_until: AtomicU64,
+    /// Until this [`Moment`], the subscription is taken to be delivering notices.
+    trusted_until: AtomicU64,
     max_local_only_values: usize,
     only: OnceLock<LocalOnly>,
 }
 
-fn mark_of(address: &Address) -> u16 {
-    address.fingerprint() as u16
-}
-
 impl LocalTier {
     pub(crate) fn new(max_bytes: usize, max_local_only_values: usize) -> Self {
-        let (tables, subscribed, heard_until, only) = Default::default();
+        let (tables, subscribed, trusted_until, only) = Default::default();
         Self {
             max_bytes,
             origin: Instant::now(),
             tables,
             subscribed,
-            heard_until,
+            trusted_until,
             max_local_only_values,
             only,
         }
@@ -189,16 +199,16 @@ impl LocalTier {
                 .expect("every required option is set");
             let threads = std::thread::available_parallelism().map_or(1, usize::from);
             Tables {
-                shortlists: ThreadLocal::new(),
-                shortlist_length: 1
-                    << (self.max_bytes / 8 / threads / SHORTLIST_COPY_BYTES).clamp(WAYS, 4096).ilog2(),
+                thread_caches: ThreadLocal::new(),
+                thread_cache_length: 1
+                    << (self.max_bytes / 8 / threads / THREAD_CACHE_COPY_BYTES).clamp(WAYS, 4096).ilog2(),
                 copies: Cache::with_options(
                     options,
                     ByBytes,
                     Default::default(),
                     DefaultLifecycle::default(),
                 ),
-                marks: (0..MARKS).map(|_| AtomicU64::new(0)).collect(),
+                changes: Changes::new(),
             }
         })
     }
@@ -224,25 +234,28 @@ impl LocalTier {
         (now, policy): (Moment, &Policy),
         take: impl FnOnce(&LocalCopy) -> R,
     ) -> Option<R> {
-        if now.0 >= self.heard_until.load(SeqCst) {
+        if now.0 >= self.trusted_until.load(SeqCst) {
             return None;
         }
         let (tables, hash) = (self.tables(), hash_of(address, kind));
         let is_good = |copy: &LocalCopy| {
             let ttl = copy.from.fresh_for(policy).min(policy.local_ttl.unwrap_or_default());
-            now < copy.from.quiet_until.min(copy.from.sent.plus(ttl)) && self.stands(copy, address, kind)
+            now < copy.from.quiet_until.min(copy.from.sent.plus(ttl))
+                && copy.is_of(address, kind)
+                && self.is_current(copy)
         };
-        let shortlist = tables.shortlists.get_or(|| RefCell::new(vec![None; tables.shortlist_length].into()));
-        let mut shortlist = shortlist.try_borrow_mut().ok()?;
-        let ways = &mut shortlist[hash as usize & (tables.shortlist_length - WAYS)..][..WAYS];
-        let listed = ways.iter().position(|slot| slot.as_ref().is_some_and(|(listed, _)| *listed == hash));
-        if let Some((_, copy)) = listed.and_then(|at| ways[at].as_ref()).filter(|(_, copy)| is_good(copy)) {
+        let thread_cache =
+            tables.thread_caches.get_or(|| RefCell::new(vec![None; tables.thread_cache_length].into()));
+        let mut thread_cache = thread_cache.try_borrow_mut().ok()?;
+        let ways = &mut thread_cache[hash as usize & (tables.thread_cache_length - WAYS)..][..WAYS];
+        let way = ways.iter().position(|slot| slot.as_ref().is_some_and(|(held, _)| *held == hash));
+        if let Some((_, copy)) = way.and_then(|at| ways[at].as_ref()).filter(|(_, copy)| is_good(copy)) {
             return Some(take(copy));
         }
         let copy = tables.copies.get(&hash).filter(|copy| is_good(copy))?;
         let taken = take(&copy);
-        if copy.bytes <= SHORTLIST_COPY_BYTES {
-            ways[..=listed.unwrap_or(WAYS - 1)].rotate_right(1);
+        if copy.bytes <= THREAD_CACHE_COPY_BYTES {
+            ways[..=way.unwrap_or(WAYS - 1)].rotate_right(1);
             ways[0] = Some((hash, copy));
         }
         Some(taken)
@@ -258,17 +271,16 @@ impl LocalTier {
         let copy = self.tables().copies.get(&hash_of(address, kind))?;
         let fresh_until = copy.from.fresh_until.min(copy.from.sent.plus(copy.from.fresh_for(policy)));
         let is_in_time = self.start() < fresh_until.plus(policy.stale_if_error.unwrap_or_default());
-        (is_in_time && self.stands(&copy, address, kind)).then_some(copy)
+        let is_evicted = copy.watches.iter().any(|watch| watch.last_change() > copy.from.tick);
+        (is_in_time && copy.is_of(address, kind) && !is_evicted).then_some(copy)
     }
 
-    /// Whether it is the copy asked for, and nothing has voided it.
+    /// Whether no change can have outdated it, not even one whose notice was missed.
     #[inline]
-    fn stands(&self, copy: &LocalCopy, address: &Address, kind: CopyKind) -> bool {
-        let is_older = |mark: &AtomicU64| mark.load(SeqCst) <= copy.from.tick.0;
-        let marks = &self.tables().marks;
-        (&copy.address, copy.kind) == (address, kind)
-            && is_older(&self.subscribed)
-            && copy.marks.iter().all(|&mark| is_older(&marks[usize::from(mark)]))
+    fn is_current(&self, copy: &LocalCopy) -> bool {
+        let changes = &self.tables().changes;
+        self.subscribed.load(SeqCst) <= copy.from.tick.0
+            && copy.buckets.iter().all(|&bucket| changes.last_change(bucket) <= copy.from.tick)
     }
 
     pub(crate) fn fill(
@@ -279,36 +291,55 @@ impl LocalTier {
         bytes: usize,
         from: Provenance,
     ) {
-        let marks = target.addresses().flat_map(|address| [mark_of(address), mark_of(&address.prefix())]);
-        let (address, bytes) = (target.address.clone(), OVERHEAD + target.address.bytes().len() + bytes);
-        let copy = LocalCopy { value, address, kind, from, marks: marks.collect(), bytes };
-        self.tables().copies.insert(hash_of(&target.address, kind), Arc::new(copy));
+        let tables = self.tables();
+        let (mut buckets, mut watches) = (SmallVec::new(), Vec::new());
+        for address in target.addresses() {
+            let prefix = address.prefix();
+            for dependency in [address, &prefix] {
+                buckets.push(Bucket::of(dependency));
+                if from.is_for_outages {
+                    watches.push(tables.changes.watch(dependency));
+                }
+            }
+        }
+        let address = target.address.clone();
+        let bytes = OVERHEAD + address.bytes().len() + watches.len() * WATCH_BYTES + bytes;
+        let copy = LocalCopy { value, address, kind, from, buckets, watches: watches.into(), bytes };
+        tables.copies.insert(hash_of(&target.address, kind), Arc::new(copy));
     }
 
-    /// Voids the copies that depend on this entry, tag or prefix.
-    pub(crate) fn void(&self, address: &Address) {
+    /// Redis has shown that a copy's entry is gone, so it must not serve in an outage, notice or none.
+    pub(crate) fn remove(&self, address: &Address, kind: CopyKind) {
+        self.tables().copies.remove(&hash_of(address, kind));
+    }
+
+    /// Invalidates the copies that depend on this entry, tag or prefix.
+    pub(crate) fn invalidate(&self, address: &Address) {
         if let Some(tables) = self.tables.get() {
-            tables.marks[usize::from(mark_of(address))].fetch_max(Tick::next().0, SeqCst);
+            tables.changes.record(address);
         }
         if let Some(only) = self.only.get() {
             only.evict(address);
         }
     }
 
+    /// Notices may have been missed until now, so earlier copies are good only for an outage.
     pub(crate) fn subscribed(&self) {
         self.subscribed.store(Tick::next().0, SeqCst);
-        self.tables.get().inspect(|tables| tables.copies.clear());
+        if let Some(tables) = self.tables.get() {
+            tables.copies.retain(|_, copy| copy.from.is_for_outages);
+        }
         if let Some(only) = self.only.get() {
             only.evict(&Address::new(b""));
         }
     }
 
-    pub(crate) fn heard_until(&self, until: Instant) {
-        self.heard_until.store(self.moment(until).0, SeqCst);
+    pub(crate) fn trust_until(&self, until: Instant) {
+        self.trusted_until.store(self.moment(until).0, SeqCst);
     }
 
     pub(crate) fn is_listening(&self) -> bool {
-        self.moment(Instant::now()).0 < self.heard_until.load(SeqCst)
+        self.moment(Instant::now()).0 < self.trusted_until.load(SeqCst)
     }
 
     pub(crate) fn bytes(&self) -> u64 {

@@ -90,7 +90,7 @@ impl Store for MemoryStore {
     fn listen(&self, listener: Listener) {
         self.listeners.lock().push(listener.clone());
         listener(Notice::Subscribed);
-        listener(Notice::HeardUntil(Instant::now() + LONGEST));
+        listener(Notice::TrustedUntil(Instant::now() + LONGEST));
     }
 
     /// With no other process to take a lock over, the caller's executor will do. Without one, what

@@ -71,7 +71,7 @@ pub(crate) enum Notice<'a> {
     /// Notices arrive from now on. Earlier ones may have been missed.
     Subscribed,
     /// Notices can be relied on until then.
-    HeardUntil(Instant),
+    TrustedUntil(Instant),
     /// The store may have lost its latest writes.
     Disrupted,
     /// The store has lost these evictions, or puts of these keys, after it acknowledged them.

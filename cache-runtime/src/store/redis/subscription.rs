@@ -44,7 +44,7 @@ pub(super) async fn keep_subscribed(router: Arc<Router>, state: watch::Sender<St
                     common.notify(trusted_until(common, Instant::now()));
                     state.send_replace(Some(Ok(())));
                     let error = listen(&router, &node, sink, stream).await.err();
-                    common.notify(Notice::HeardUntil(Instant::now()));
+                    common.notify(Notice::TrustedUntil(Instant::now()));
                     common.notify(Notice::Disrupted);
                     error
                 }
@@ -71,7 +71,7 @@ async fn subscribe(node: &Node, common: &Common) -> Result<(PubSubSink, PubSubSt
 
 /// After the reply to a ping, the connection is trusted until the next reply is overdue.
 fn trusted_until(common: &Common, pinged: Instant) -> Notice<'static> {
-    Notice::HeardUntil(pinged + 2 * HEARTBEAT + common.deadlines.timeout)
+    Notice::TrustedUntil(pinged + 2 * HEARTBEAT + common.deadlines.timeout)
 }
 
 /// Returns `Ok` when the node is no longer a primary.
