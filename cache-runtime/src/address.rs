@@ -6,6 +6,8 @@
 //! <namespace>:#lock:<key>        a `#[distributed_lock]`
 //! <namespace>:#marker:<id>       how far one runtime's evictions have got on one server
 //! ```
+//!
+//! In a [partition](crate::partition), its path comes before the key or the tag.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -15,10 +17,15 @@ use std::sync::LazyLock;
 use bytes::BufMut;
 use smallvec::SmallVec;
 
+use crate::partition::{path_length, path_lengths};
+
 /// No cache can have these names, so nothing that is done to a cache reaches their keys.
 pub(crate) const TAGS: &str = "#tag";
 pub(crate) const LOCKS: &str = "#lock";
 pub(crate) const MARKERS: &str = "#marker";
+/// No key has this name. A prefix that has it is a *purge*, and stands for the rest of the prefix in every cache
+/// and among the tags. With no path, it stands for every partition.
+pub(crate) const PARTITIONS: &str = "#partition";
 
 const INLINE_BYTES: usize = 56;
 const MAX_NAME_BYTES: usize = 100;
@@ -36,7 +43,25 @@ pub const fn is_name(name: &str) -> bool {
     !name.is_empty() && name.len() <= MAX_NAME_BYTES
 }
 
-/// A key in the store, or the prefix that all keys of one cache share.
+/// The namespace, the cache's name and the rest.
+pub(crate) fn split(address: &[u8]) -> [&[u8]; 3] {
+    let mut parts = address.splitn(3, |&byte| byte == b':');
+    std::array::from_fn(|_| parts.next().unwrap_or_default())
+}
+
+pub(crate) fn is_purge(prefix: &[u8]) -> bool {
+    split(prefix)[1] == PARTITIONS.as_bytes()
+}
+
+/// The address with [`PARTITIONS`] for its cache, to compare with purges. `None` for what they spare: the root's
+/// keys, and locks.
+pub(crate) fn for_purges(address: &[u8]) -> Option<Address> {
+    let [namespace, cache, key] = split(address);
+    let is_spared = cache == LOCKS.as_bytes() || path_length(key) == 0;
+    (!is_spared).then(|| Address::join(&[namespace, b":", PARTITIONS.as_bytes(), b":", key]))
+}
+
+/// A key in the store, or the prefix that all keys of one cache share, in all partitions or in one.
 #[derive(PartialEq, Eq)]
 pub(crate) struct Address {
     /// Computed once, because one call looks an address up in several tables.
@@ -84,21 +109,45 @@ impl Address {
         self.hash
     }
 
+    /// The prefix of the whole cache.
     pub(crate) fn prefix(&self) -> Self {
         Self::new(&self.bytes[..self.bytes.len() - self.key().len()])
     }
 
-    /// What follows the prefix.
+    /// Every prefix whose clear or purge reaches this key.
+    pub(crate) fn prefixes(&self) -> SmallVec<[Self; 4]> {
+        let mut prefixes = SmallVec::new();
+        for address in std::iter::once(self).chain(&for_purges(&self.bytes)) {
+            let key = address.key();
+            let start = address.bytes.len() - key.len();
+            let ends = std::iter::once(0).chain(path_lengths(key)).map(|length| start + length);
+            prefixes.extend(ends.map(|end| Self::new(&address.bytes[..end])));
+        }
+        prefixes
+    }
+
+    /// Whether a clear or purge of this prefix reaches a key.
+    pub(crate) fn covers(&self, key: &[u8]) -> bool {
+        if is_purge(&self.bytes) {
+            for_purges(key).is_some_and(|key| key.bytes.starts_with(&self.bytes))
+        } else {
+            key.starts_with(&self.bytes)
+        }
+    }
+
+    /// What follows the prefix: the partition's path, if there is one, and the rendered key.
     pub(crate) fn key(&self) -> &[u8] {
-        self.bytes.splitn(3, |&byte| byte == b':').nth(2).unwrap_or_default()
+        split(&self.bytes)[2]
+    }
+
+    /// It is empty for a prefix.
+    pub(crate) fn rendered_key(&self) -> &[u8] {
+        let key = self.key();
+        &key[path_length(key)..]
     }
 
     pub(crate) fn cache_name(&self) -> Cow<'_, str> {
-        String::from_utf8_lossy(self.bytes.split(|&byte| byte == b':').nth(1).unwrap_or_default())
-    }
-
-    pub(crate) fn key_text(&self) -> Cow<'_, str> {
-        String::from_utf8_lossy(self.key())
+        String::from_utf8_lossy(split(&self.bytes)[1])
     }
 }
 
@@ -127,7 +176,7 @@ impl fmt::Debug for Address {
 pub(crate) enum Evictable {
     /// An entry or a tag.
     Key(Address),
-    /// Every key with this prefix.
+    /// Every key that this prefix [covers](Address::covers).
     All(Address),
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{fmt, io};
 
-use crate::address::{Address, LOCKS, NAME_RULE, TAGS};
+use crate::address::{Address, LOCKS, NAME_RULE, PARTITIONS, TAGS};
 
 /// Why a cached call, a lock or an eviction did not go through.
 ///
@@ -73,10 +73,18 @@ pub enum CacheError {
         #[doc(hidden)]
         subject: Subject,
     },
+
+    /// [`CacheRuntime::purge`](crate::CacheRuntime::purge) was called on the root. Nothing was evicted.
+    #[error("{subject}: the root cannot be purged; call `partition(name)` first, or clear a cache")]
+    #[non_exhaustive]
+    NotAPartition {
+        #[doc(hidden)]
+        subject: Subject,
+    },
 }
 
 impl CacheError {
-    /// The cache's name: `#lock` for a lock, and `#tag` for a tag.
+    /// The cache's name: `#lock` for a lock, `#tag` for a tag, and `#partition` for a purge.
     pub fn cache(&self) -> &str {
         &self.subject().cache
     }
@@ -84,6 +92,10 @@ impl CacheError {
     /// The key, as it was rendered, if the error is about one key.
     pub fn key(&self) -> Option<&str> {
         self.subject().key.as_deref()
+    }
+
+    pub(crate) fn not_a_partition() -> Self {
+        Self::NotAPartition { subject: Subject::cache(PARTITIONS) }
     }
 
     fn subject(&self) -> &Subject {
@@ -94,7 +106,8 @@ impl CacheError {
             | Self::Unavailable { subject, .. }
             | Self::EvictionQueued { subject, .. }
             | Self::InvalidKey { subject, .. }
-            | Self::InvalidName { subject } => subject,
+            | Self::InvalidName { subject }
+            | Self::NotAPartition { subject } => subject,
         }
     }
 }
@@ -129,7 +142,8 @@ impl Subject {
     }
 
     pub(crate) fn of(address: &Address) -> Self {
-        Self { cache: address.cache_name().into(), key: Some(address.key_text().into()) }
+        let key = String::from_utf8_lossy(address.rendered_key());
+        Self { cache: address.cache_name().into(), key: Some(key.into()) }
     }
 }
 
@@ -138,6 +152,7 @@ impl fmt::Display for Subject {
         match &*self.cache {
             LOCKS => f.write_str("distributed lock"),
             TAGS => f.write_str("cache tag"),
+            PARTITIONS => f.write_str("cache partition"),
             name => write!(f, "cache `{}`", name.escape_debug()),
         }
     }

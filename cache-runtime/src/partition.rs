@@ -23,6 +23,13 @@ impl Partition {
         Self(Some(format!("{}{SEGMENT_START}{}:", self.path(), &id[..ID_LEN]).into()))
     }
 
+    /// Takes the path off the front of a key.
+    #[cfg(feature = "sqlx")]
+    pub(crate) fn split(key: &str) -> (Self, &str) {
+        let (path, rest) = key.split_at(path_length(key.as_bytes()));
+        (Self((!path.is_empty()).then(|| path.into())), rest)
+    }
+
     pub(crate) fn is_root(&self) -> bool {
         self.0.is_none()
     }

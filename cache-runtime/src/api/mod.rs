@@ -2,6 +2,7 @@
 
 mod cache;
 mod lock;
+mod partition;
 mod scopes;
 mod warm;
 

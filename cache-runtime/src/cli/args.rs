@@ -20,6 +20,9 @@ pub(super) struct Args {
     /// The application's namespace
     #[arg(long, short, global = true, env = "CACHE_NAMESPACE", default_value_t = Settings::default().namespace)]
     pub namespace: String,
+    /// Act within this partition. Repeat it for a partition of a partition
+    #[arg(long, short, global = true, value_name = "NAME")]
+    pub partition: Vec<String>,
     /// The deadline of each Redis call
     #[arg(long, global = true, default_value = "5s", value_parser = humantime::parse_duration)]
     pub timeout: Duration,
@@ -80,6 +83,8 @@ pub(super) enum Evict {
         #[arg(value_parser = cache_name)]
         cache: String,
     },
+    /// Every entry and tag of one partition
+    Partition { name: String },
 }
 
 fn cache_name(name: &str) -> Result<String, &'static str> {

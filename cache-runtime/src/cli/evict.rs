@@ -12,7 +12,7 @@ use crate::key::Key;
 #[derive(Serialize)]
 pub(super) struct Evicted {
     evicted: &'static str,
-    /// Shows up a mistyped key or tag. `None` for a whole cache.
+    /// Shows up a mistyped key or tag. `None` for a whole cache or partition.
     existed: Option<bool>,
 }
 
@@ -29,6 +29,10 @@ pub(super) async fn evict(session: &Session, what: &Evict) -> Result<Evicted> {
         Evict::Cache { cache } => {
             session.store.primaries().await?;
             ("cache", None, with_progress(|| format!("clearing {cache}"), runtime.cache(cache).clear()).await)
+        }
+        Evict::Partition { name } => {
+            session.store.primaries().await?;
+            ("partition", None, with_progress(|| "purging".to_owned(), runtime.partition(name).purge()).await)
         }
     };
     match result {

@@ -66,6 +66,7 @@ impl Session {
             builder = builder.client_certificate(read_file(chain)?, read_file(key)?);
         }
         let (runtime, store) = builder.start()?;
+        let runtime = args.partition.iter().fold(runtime, |outer, name| outer.partition(name));
         Ok(Self { runtime, store })
     }
 
@@ -75,7 +76,8 @@ impl Session {
 
     /// What a key holds, which is nothing if it is missing, and the store's time.
     async fn read(&self, cache: &str, key: &str) -> Result<(Address, bytes::Bytes, StoreTime)> {
-        let address = Address::prefix_of(self.namespace(), cache).child(key.as_bytes());
+        let address =
+            self.runtime.partition.address(&Address::prefix_of(self.namespace(), cache), key.as_bytes());
         self.store.primaries().await?;
         let replies = self.store.read(&mut std::iter::once(&address), Source::Primary).answered().await;
         let reply = replies[0].reply().map_err(Clone::clone)?;

@@ -1,4 +1,4 @@
-//! `caches` and `locks`, which walk the whole namespace.
+//! `caches` and `locks`, which walk the whole namespace, and look at the session's partition.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::output::{Report, Size, printable, row, with_progress};
 use super::show::HeldLock;
 use super::{Result, Session};
-use crate::address::{LOCKS, TAGS, is_name};
+use crate::address::{LOCKS, MARKERS, TAGS, is_name};
 use crate::entry::LOCK_LEN;
 use crate::store::redis::KeySummary;
 
@@ -16,9 +16,11 @@ async fn walk(session: &Session, mut visit: impl FnMut(KeySummary)) -> Result<()
     let (prefix, seen) = (format!("{}:", session.namespace()), Cell::new(0_u64));
     let work = async {
         for primary in session.store.primaries().await? {
-            let visit = |key| {
+            let visit = |key: KeySummary| {
                 seen.set(seen.get() + 1);
-                visit(key);
+                if key.address.key().starts_with(session.runtime.partition.path().as_bytes()) {
+                    visit(key);
+                }
             };
             primary.walk(prefix.as_bytes(), visit).await?;
         }
@@ -47,7 +49,7 @@ pub(super) async fn caches(session: &Session) -> Result<Caches> {
     let mut report = Caches::default();
     walk(session, |KeySummary { address, lock, bytes, now }| match (&*address.cache_name(), lock) {
         (TAGS, Some(_)) => report.tags += 1,
-        (LOCKS, Some(_)) => {}
+        (LOCKS, Some(_)) | (MARKERS, _) => {}
         (name, Some(lock)) if is_name(name) => {
             let totals = report.caches.entry(name.to_owned()).or_default();
             totals.entries += u64::from(bytes > LOCK_LEN as u64);
@@ -91,7 +93,7 @@ pub(super) async fn locks(session: &Session) -> Result<Locks> {
     walk(session, |KeySummary { address, lock, now, .. }| {
         locks.extend(lock.and_then(|lock| HeldLock::of(&lock, now)).map(|lock| LockedKey {
             cache: printable(&address.cache_name()),
-            key: printable(&address.key_text()),
+            key: printable(&String::from_utf8_lossy(address.key())),
             lock,
         }));
     })

@@ -219,7 +219,7 @@ impl Flights {
     /// Wakes the leaders whose lock may now be free.
     pub(crate) fn notify(&self, notice: Notice<'_>) {
         match notice {
-            Notice::Changed(prefix) if prefix.key().is_empty() => self.wake_all(),
+            Notice::Changed(prefix) if prefix.rendered_key().is_empty() => self.wake_all(),
             Notice::Changed(address) | Notice::Unlocked(address) => self.wake(address),
             Notice::Subscribed | Notice::Reachable => self.wake_all(),
             _ => {}

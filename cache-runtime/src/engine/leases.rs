@@ -117,7 +117,7 @@ impl Lease {
     /// Keeps a slow load's entry and tags from expiring, so that it can store even after `max_hold`. If a tag
     /// has been evicted the result will be of no use, so the lock is released for another load.
     async fn prolong_keys(&self, store: &dyn Store) {
-        let Owner { token, key_life, .. } = self.owner;
+        let key_life = self.owner.key_life;
         let mut current: Vec<_> = self.keys.iter().collect();
         while !current.is_empty() && !self.is_exclusive() {
             sleep(POLL_INTERVAL.min(key_life / 4)).await;
@@ -125,7 +125,8 @@ impl Lease {
             if is_renewed && current.iter().all(|(target, _)| target.tags.is_empty()) {
                 continue;
             }
-            let ops = current.iter().flat_map(|(target, _)| target.ops(token, key_life, Action::Tag));
+            let addresses = current.iter().flat_map(|(target, _)| target.addresses());
+            let ops = addresses.map(|address| self.owner.op(address, Action::Prolong));
             let replies = store.run(ops.collect()).answered().await;
             let (mut replies, mut releases) = (replies.as_slice(), Vec::new());
             current.retain(|(target, load)| {

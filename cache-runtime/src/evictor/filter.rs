@@ -24,10 +24,10 @@ impl Filter {
         self.len.load(SeqCst)
     }
 
-    /// Never false for an address that is queued, or whose cache is.
+    /// Never false for an address that is queued, or whose cache or partition is.
     pub(super) fn may_cover(&self, address: &Address) -> bool {
         let is_counted = |address: &Address| self.bucket(address).load(SeqCst) > 0;
-        is_counted(address) || (self.clears.load(SeqCst) > 0 && is_counted(&address.prefix()))
+        is_counted(address) || (self.clears.load(SeqCst) > 0 && address.prefixes().iter().any(is_counted))
     }
 
     pub(super) fn add(&self, target: &Evictable) {

@@ -2,6 +2,7 @@
 //!
 //! The `queue` holds them, and `retry` sends them again: in the background, or for a call that is about
 //! to read one of their keys, which the `filter` tells. Clears go through `sweeps`, which they share.
+//! Here a purge is one more kind of clear.
 
 mod filter;
 mod queue;

@@ -61,12 +61,15 @@ impl Queue {
         if self.entries.get(target).is_some_and(|queued| queued.since < sent) {
             self.remove(target);
         }
-        if let Evictable::Key(address) = target
-            && let Some(clear) = self.entries.get_mut(&Evictable::All(address.prefix()))
-            && clear.since < sent
-            && clear.evicted_ahead.len() < MAX_EVICTED_AHEAD
-        {
-            clear.evicted_ahead.insert(address.clone());
+        if let Evictable::Key(address) = target {
+            for prefix in address.prefixes() {
+                if let Some(clear) = self.entries.get_mut(&Evictable::All(prefix))
+                    && clear.since < sent
+                    && clear.evicted_ahead.len() < MAX_EVICTED_AHEAD
+                {
+                    clear.evicted_ahead.insert(address.clone());
+                }
+            }
         }
         if self.entries.is_empty() {
             self.room_for_lost = 0;
@@ -75,15 +78,16 @@ impl Queue {
 
     /// Since when this key has needed an eviction, if it does.
     pub(super) fn needs_eviction(&self, address: &Address) -> Result<Option<Tick>, StoreError> {
-        let own = self.entries.get(&Evictable::Key(address.clone())).map(|queued| queued.since);
-        let Some(clear) = self.entries.get(&Evictable::All(address.prefix())) else { return Ok(own) };
-        if clear.evicted_ahead.contains(address) {
-            Ok(own)
-        } else if clear.evicted_ahead.len() < MAX_EVICTED_AHEAD {
-            Ok(own.max(Some(clear.since)))
-        } else {
-            Err(StoreError::new("a clear of this cache is still queued"))
+        let mut since = self.entries.get(&Evictable::Key(address.clone())).map(|queued| queued.since);
+        let clears =
+            address.prefixes().into_iter().filter_map(|prefix| self.entries.get(&Evictable::All(prefix)));
+        for clear in clears.filter(|clear| !clear.evicted_ahead.contains(address)) {
+            if clear.evicted_ahead.len() >= MAX_EVICTED_AHEAD {
+                return Err(StoreError::new("a clear of this cache is still queued"));
+            }
+            since = since.max(Some(clear.since));
         }
+        Ok(since)
     }
 
     /// What to send now, each with the time since when it is queued.
@@ -114,8 +118,10 @@ impl Queue {
         self.filter.remove(target);
     }
 
+    /// What the clear of a whole cache can replace. A clear within a partition counts as a key, or the queue would
+    /// grow with the number of partitions.
     fn keys(&self) -> impl Iterator<Item = &Evictable> {
-        self.entries.keys().filter(|target| !target.is_clear())
+        self.entries.keys().filter(|target| !target.is_clear() || !target.address().key().is_empty())
     }
 
     fn prefix_with_most_keys(&self) -> Option<Address> {

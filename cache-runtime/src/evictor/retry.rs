@@ -40,7 +40,7 @@ impl Evictor {
         join_all(self.send_due()).await;
     }
 
-    /// Evicts those of the keys that are queued, or whose cache is. Afterwards they can be trusted.
+    /// Evicts those of the keys that are queued, or whose cache or partition is. Afterwards they can be trusted.
     pub(super) async fn evict_before_read(
         self: &Arc<Self>,
         addresses: Vec<Address>,

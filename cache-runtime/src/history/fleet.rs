@@ -10,11 +10,12 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::record::{Answer, Call, History, Hold, Identity, Load, Moment, Row, Write, WriteKind};
+use super::record::{Answer, Call, History, Hold, Identity, Load, Moment, Path, Row, Write, WriteKind};
 use super::scenario::{PATIENT, Scenario, ms, one_in, pause};
 use super::wire::Wire;
 use crate::__private::{Cloner, Eviction, Format, Item, Policy, Probe, Site, Types};
 use crate::__private::{KeyCheck, cached, cached_batch, cached_with_refresh, locked, put};
+use crate::address::PARTITIONS;
 use crate::store::MemoryStore;
 use crate::{CacheError, CacheRuntime, Key, current_lock, force_refresh, transaction_scope, with_outcome};
 
@@ -40,6 +41,7 @@ struct Process {
     fleet: Arc<Fleet>,
     id: usize,
     runtime: CacheRuntime,
+    partitions: Vec<(Path, CacheRuntime)>,
     policy: Policy,
 }
 
@@ -56,7 +58,8 @@ impl Fleet {
             runtime.engine.tokens.0.store(fastrand::u64(..), Relaxed);
             let policy =
                 Policy { version: (scenario.faults.mixed_versions && id == 0).into(), ..scenario.policy };
-            let process = Arc::new(Process { fleet: Arc::clone(&fleet), id, runtime, policy });
+            let partitions = scenario.partitions.iter().map(|&path| (path, follow(&runtime, path))).collect();
+            let process = Arc::new(Process { fleet: Arc::clone(&fleet), id, runtime, partitions, policy });
             for _ in 0..CALLERS_PER_PROCESS {
                 tasks.spawn(Arc::clone(&process).act());
             }
@@ -73,8 +76,10 @@ impl Fleet {
 
         // Whatever the writers have left in either tier comes to light here.
         for process in &processes {
-            for key in scenario.all_keys() {
-                process.call(vec![process.identity(key, process.any_instance())], false).await;
+            for &partition in scenario.partitions {
+                for key in scenario.all_keys() {
+                    process.call(vec![Identity { partition, key, ..process.any_identity() }], false).await;
+                }
             }
         }
         sleep(PATIENT).await;
@@ -131,6 +136,10 @@ impl Fleet {
     }
 }
 
+fn follow(root: &CacheRuntime, path: Path) -> CacheRuntime {
+    path.names().iter().fold(root.clone(), |outer, name| outer.partition(name))
+}
+
 fn key_of(key: u8) -> Key {
     key.to_string().parse().unwrap()
 }
@@ -148,19 +157,18 @@ impl Process {
         let scenario = &self.fleet.scenario;
         for _ in 0..ACTIONS_PER_CALLER {
             pause(scenario.longest_rest).await;
-            let instance = self.any_instance();
-            let one = self.identity(fastrand::u8(scenario.all_keys()), instance);
+            let one = self.any_identity();
             if fastrand::u32(..10) < scenario.writes {
                 self.write(one).await;
                 continue;
             }
             if scenario.locks && one_in(2) {
-                self.fleet.maybe_cancel(self.lock()).await;
+                self.fleet.maybe_cancel(self.lock(one.partition)).await;
                 continue;
             }
             let mut asked = vec![one];
             if one_in(4) {
-                asked = (0..scenario.keys).map(|key| self.identity(key, instance)).collect();
+                asked = (0..scenario.keys).map(|key| Identity { key, ..one }).collect();
                 fastrand::shuffle(&mut asked);
             }
             let is_forced = one_in(15);
@@ -169,16 +177,27 @@ impl Process {
         }
     }
 
-    fn any_instance(&self) -> Option<u64> {
-        self.fleet.scenario.is_generic.then(|| fastrand::u64(..2))
+    fn any_identity(&self) -> Identity {
+        let scenario = &self.fleet.scenario;
+        Identity {
+            partition: *fastrand::choice(scenario.partitions).unwrap(),
+            key: fastrand::u8(scenario.all_keys()),
+            instance: scenario.is_generic.then(|| fastrand::u64(..2)),
+            version: self.policy.version,
+        }
     }
 
-    fn identity(&self, key: u8, instance: Option<u64>) -> Identity {
-        Identity { key, instance, version: self.policy.version }
+    fn runtime_of(&self, partition: Path) -> Option<&CacheRuntime> {
+        self.partitions.iter().find(|(path, _)| *path == partition).map(|(_, runtime)| runtime)
     }
 
     fn site(&self, of: Identity) -> Site<'_> {
-        Site { runtime: Some(&self.runtime), cache: CACHE, policy: &self.policy, instance: of.instance }
+        Site {
+            runtime: self.runtime_of(of.partition),
+            cache: CACHE,
+            policy: &self.policy,
+            instance: of.instance,
+        }
     }
 
     fn call(self: &Arc<Self>, asked: Vec<Identity>, is_forced: bool) -> BoxFuture<'_, ()> {
@@ -242,10 +261,11 @@ impl Process {
         Ok(asked.iter().map(|of| rows.iter().find(|(key, _)| *key == of.key).map(|(_, row)| *row)).collect())
     }
 
-    async fn lock(&self) {
+    async fn lock(&self, partition: Path) {
         let fleet = &self.fleet;
         let body = async {
             let hold = Hold {
+                partition,
                 fencing_token: current_lock().unwrap().fencing_token(),
                 began: fleet.now(),
                 ended: None,
@@ -257,7 +277,8 @@ impl Process {
             Ok(())
         };
         let hold = |output| Probe::<Result<(), Failure>>::NEW.hold(output);
-        let result = locked(Some(&self.runtime), key_of(0), &self.policy, Failure::Cache, body, hold).await;
+        let result =
+            locked(self.runtime_of(partition), key_of(0), &self.policy, Failure::Cache, body, hold).await;
         let is_stuck = matches!(result, Err(Failure::Cache(CacheError::WaitTimeout { .. })));
         assert!(!(is_stuck && self.policy.wait == PATIENT), "the lock is never free");
     }
@@ -291,6 +312,7 @@ impl Process {
         let (fleet, all_keys) = (&self.fleet, self.fleet.scenario.all_keys());
         let (kind, keys) = match fastrand::u8(..10) {
             0 => (WriteKind::Clear, all_keys.collect()),
+            9 if of.partition != Path::Root => (WriteKind::Purge, all_keys.collect()),
             1..4 if fleet.scenario.has_tags => {
                 (WriteKind::EvictTag, all_keys.filter(|&key| tag_of(key) == tag_of(of.key)).collect())
             }
@@ -298,24 +320,33 @@ impl Process {
             _ => (WriteKind::Put(of), vec![of.key]),
         };
         let (began, mut committed) = (fleet.now(), None);
-        let change = self.change(kind, of.key, &mut committed).boxed();
+        let change = self.change(kind, of, &mut committed).boxed();
         fleet.maybe_cancel(if one_in(8) { transaction_scope(change).boxed() } else { change }).await;
         let returned = fleet.now();
         while self.runtime.health().queued_evictions > 0 {
             sleep(ms(3)).await;
         }
-        let write =
-            Write { process: self.id, kind, keys, began, committed, returned, acknowledged: fleet.now() };
+        let write = Write {
+            process: self.id,
+            kind,
+            partition: of.partition,
+            keys,
+            began,
+            committed,
+            returned,
+            acknowledged: fleet.now(),
+        };
         fleet.history.lock().writes.push(write);
     }
 
-    async fn change(&self, kind: WriteKind, key: u8, committed: &mut Option<Moment>) {
-        let fleet = &self.fleet;
-        let mut eviction = Eviction::new(Some(&self.runtime));
+    async fn change(&self, kind: WriteKind, of: Identity, committed: &mut Option<Moment>) {
+        let (fleet, key) = (&self.fleet, of.key);
+        let mut eviction = Eviction::new(self.runtime_of(of.partition));
         match kind {
             WriteKind::Evict => eviction.key(CACHE, &key_of(key)),
             WriteKind::EvictTag => eviction.tag(&tag_of(key)),
             WriteKind::Clear => eviction.all(CACHE),
+            WriteKind::Purge => eviction.all(PARTITIONS),
             WriteKind::Put(of) => {
                 let body = async {
                     pause(ms(15)).await;

@@ -15,7 +15,7 @@ use std::cell::Cell;
 use self::fleet::Fleet;
 use self::record::History;
 use self::rules::Violation;
-use self::scenario::{Scenario, ms};
+use self::scenario::{PARTITION_SETS, Scenario, any_of, ms};
 
 const DEFAULT_SEEDS: u64 = 300;
 /// How many seeds a planted flaw may survive.
@@ -123,6 +123,11 @@ fn absence_that_is_not_stored_reaches_only_the_calls_that_waited_for_it() {
         (scenario.has_absent_rows, scenario.policy.negative_ttl) = (true, None);
         scenario
     });
+}
+
+#[test]
+fn partitions_keep_the_guarantees_through_clears_and_purges() {
+    assert_guarantees(|| Scenario { partitions: any_of(PARTITION_SETS), writes: 3, ..Scenario::draw() });
 }
 
 #[test]

@@ -20,9 +20,30 @@ impl fmt::Debug for Moment {
     }
 }
 
+/// The names that lead from the root to a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Path {
+    Root,
+    A,
+    B,
+    BInA,
+}
+
+impl Path {
+    pub(super) fn names(self) -> &'static [&'static str] {
+        match self {
+            Self::Root => &[],
+            Self::A => &["a"],
+            Self::B => &["b"],
+            Self::BInA => &["a", "b"],
+        }
+    }
+}
+
 /// Callers that differ in any of this must never get each other's values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Identity {
+    pub partition: Path,
     pub key: u8,
     pub instance: Option<u64>,
     pub version: u32,
@@ -73,6 +94,7 @@ pub(super) struct Load {
 /// One run of a body under the lock alone.
 #[derive(Clone, Debug)]
 pub(super) struct Hold {
+    pub partition: Path,
     pub fencing_token: u64,
     pub began: Moment,
     /// `None` if it was dropped.
@@ -84,6 +106,7 @@ pub(super) struct Hold {
 pub(super) struct Write {
     pub process: usize,
     pub kind: WriteKind,
+    pub partition: Path,
     pub keys: Vec<u8>,
     pub began: Moment,
     /// `None` if it was cancelled before that.
@@ -94,12 +117,23 @@ pub(super) struct Write {
     pub acknowledged: Moment,
 }
 
+impl Write {
+    pub(super) fn reaches(&self, of: Identity) -> bool {
+        let reaches_partition = match self.kind {
+            WriteKind::Clear | WriteKind::Purge => of.partition.names().starts_with(self.partition.names()),
+            _ => of.partition == self.partition,
+        };
+        reaches_partition && self.keys.contains(&of.key)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum WriteKind {
     Put(Identity),
     Evict,
     EvictTag,
     Clear,
+    Purge,
 }
 
 #[derive(Default)]

@@ -59,12 +59,14 @@ pub(super) fn violations(scenario: &Scenario, history: &History) -> Vec<Violatio
         }
     }
     if !(scenario.faults.lost_renewals || scenario.faults.outages) {
-        let overlap = |[first, second]: &&[Hold; 2]| {
-            first.ended.is_some_and(|ended| ended > second.began)
-                || first.fencing_token >= second.fencing_token
-        };
-        let overlaps = history.holds.array_windows().filter(overlap);
-        found.extend(overlaps.map(|[first, second]| Violation::SecondHolder(first.clone(), second.clone())));
+        for (index, first) in history.holds.iter().enumerate() {
+            let next = history.holds[index + 1..].iter().find(|hold| hold.partition == first.partition);
+            let overlapping = next.filter(|second| {
+                first.ended.is_some_and(|ended| ended > second.began)
+                    || first.fencing_token >= second.fencing_token
+            });
+            found.extend(overlapping.map(|second| Violation::SecondHolder(first.clone(), second.clone())));
+        }
     }
     found
 }
@@ -103,7 +105,7 @@ fn local_lag(scenario: &Scenario, call: &Call, outcome: Outcome) -> Option<Durat
 }
 
 fn outdated(call: &Call, row: &Row, write: &Write, lag: Option<Duration>) -> Option<Violation> {
-    let is_older = write.keys.contains(&row.of.key) && row.as_of < write.committed?.step;
+    let is_older = write.reaches(row.of) && row.as_of < write.committed?.step;
     let must_know = match lag {
         _ if call.process == write.process => call.began > write.returned,
         None => call.began > write.acknowledged,
@@ -137,7 +139,7 @@ fn is_needless(scenario: &Scenario, history: &History, first: &Load, second: &Lo
 
     let since = first_call.began.min(second_call.began).time;
     let was_written = history.writes.iter().any(|write| {
-        write.keys.contains(&first.row.of.key)
+        write.reaches(first.row.of)
             && write.began < second.began
             && write.acknowledged.time + in_transit >= since
     });

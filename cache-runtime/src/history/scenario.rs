@@ -2,11 +2,16 @@
 
 use std::time::Duration;
 
+use super::record::Path;
 use crate::policy::{OnOutage, OnWaitTimeout, Policy};
 use crate::settings::Settings;
 
 /// No caller has a reason to wait this long.
 pub(super) const PATIENT: Duration = ms(10_000);
+
+/// Few at a time, so that callers still meet.
+pub(super) const PARTITION_SETS: [&[Path]; 4] =
+    [&[Path::Root, Path::A], &[Path::A, Path::B], &[Path::A, Path::BInA], &[Path::Root, Path::B, Path::BInA]];
 
 pub(super) const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -16,7 +21,7 @@ pub(super) fn one_in(n: u32) -> bool {
     fastrand::u32(..n) == 0
 }
 
-fn any_of<T, const N: usize>(choices: [T; N]) -> T {
+pub(super) fn any_of<T, const N: usize>(choices: [T; N]) -> T {
     fastrand::choice(choices).unwrap()
 }
 
@@ -31,6 +36,7 @@ pub(super) async fn pause(at_most: Duration) {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Scenario {
     pub processes: usize,
+    pub partitions: &'static [Path],
     pub keys: u8,
     pub has_tags: bool,
     /// The function has two instantiations.
@@ -124,6 +130,7 @@ impl Scenario {
         };
         Self {
             processes: fastrand::usize(2..=3),
+            partitions: if one_in(4) { any_of(PARTITION_SETS) } else { &[Path::Root] },
             keys: fastrand::u8(1..=3),
             has_tags: one_in(2),
             is_generic: one_in(4),

@@ -294,8 +294,7 @@ impl LocalTier {
         let tables = self.tables();
         let (mut buckets, mut watches) = (SmallVec::new(), Vec::new());
         for address in target.addresses() {
-            let prefix = address.prefix();
-            for dependency in [address, &prefix] {
+            for dependency in std::iter::once(address).chain(&address.prefixes()) {
                 buckets.push(Bucket::of(dependency));
                 if from.is_for_outages {
                     watches.push(tables.changes.watch(dependency));

@@ -50,11 +50,11 @@ impl LocalOnly {
 
     /// Evicts an entry or a tag, or all that have this prefix.
     pub(super) fn evict(&self, address: &Address) {
-        if address.key().is_empty() {
+        if address.rendered_key().is_empty() {
             // It only pauses to let other tasks run, which a table this small does not need.
             let mut clear = self.store.clear(std::slice::from_ref(address));
             while clear.as_mut().now_or_never().is_none() {}
-            self.values.retain(|key, _| !key.bytes().starts_with(address.bytes()));
+            self.values.retain(|key, _| !address.covers(key.bytes()));
         } else {
             drop(self.store.run(vec![Op::evict(address.clone())]));
             self.values.remove(address);

@@ -19,24 +19,30 @@ pub use self::database::OutboxDatabase;
 pub use self::relay::Relay;
 pub use self::table::{POSTGRES_MIGRATION, SQLITE_MIGRATION};
 pub use self::transaction::Transaction;
-use crate::engine::Engine;
 use crate::observe::OutboxObserver;
 use crate::runtime::CacheRuntime;
 
 /// The `cache_outbox` table of one database, and the runtime that its rows are for. It is cheap to clone.
 ///
-/// Rows belong to the runtime's namespace. An in-memory or disabled runtime has no entries that outlive
-/// a crash, so it neither writes rows nor takes any.
+/// Rows belong to the runtime's namespace. Transactions evict from its partition, and relays serve all
+/// partitions. An in-memory or disabled runtime has no entries that outlive a crash,
+/// so it neither writes rows nor takes any.
 pub struct Outbox<DB: OutboxDatabase> {
     pool: Pool<DB>,
-    engine: Arc<Engine>,
+    runtime: CacheRuntime,
     observer: Arc<OutboxObserver>,
 }
 
 impl<DB: OutboxDatabase> Outbox<DB> {
     /// It asks nothing of the database yet.
     pub fn new(pool: Pool<DB>, runtime: CacheRuntime) -> Self {
-        Self { pool, engine: runtime.engine, observer: Arc::default() }
+        Self { pool, runtime, observer: Arc::default() }
+    }
+
+    /// The same outbox, for [a partition](CacheRuntime::partition) of its runtime.
+    #[must_use]
+    pub fn partition(&self, name: &str) -> Self {
+        Self { runtime: self.runtime.partition(name), ..self.clone() }
     }
 
     /// Creates the table, unless it exists. Several processes may call it at once.
@@ -71,7 +77,7 @@ impl<DB: OutboxDatabase> Outbox<DB> {
     }
 
     fn namespace(&self) -> &str {
-        &self.engine.settings.namespace
+        &self.runtime.engine.settings.namespace
     }
 
     /// Deletes rows that Redis has acknowledged. After a failure, a relay only repeats their evictions.
@@ -82,7 +88,7 @@ impl<DB: OutboxDatabase> Outbox<DB> {
 
 impl<DB: OutboxDatabase> Clone for Outbox<DB> {
     fn clone(&self) -> Self {
-        Self { pool: self.pool.clone(), engine: self.engine.clone(), observer: self.observer.clone() }
+        Self { pool: self.pool.clone(), runtime: self.runtime.clone(), observer: self.observer.clone() }
     }
 }
 

@@ -35,7 +35,7 @@ impl<DB: OutboxDatabase> Outbox<DB> {
     /// not commit in order.
     async fn relay(self) {
         let mut after = 0;
-        while self.engine.backend.store.is_shared() && !self.pool.is_closed() {
+        while self.runtime.engine.backend.store.is_shared() && !self.pool.is_closed() {
             let rows = table::overdue(&self.pool, self.namespace(), after).await;
             let rows = rows.inspect_err(|cause| self.observer.database_failed(cause)).unwrap_or_default();
             let next = rows.get(BATCH - 1).map(|last| last.id);
@@ -52,14 +52,14 @@ impl<DB: OutboxDatabase> Outbox<DB> {
     async fn apply(&self, rows: Vec<Row>) -> bool {
         let (mut ids, mut targets) = (Vec::new(), Vec::new());
         for Row { id, columns } in rows {
-            if let Some(record) = Record::from_columns(columns) {
+            if let Some((partition, record)) = Record::from_columns(columns) {
                 ids.push(id);
-                targets.push(record.targets(&self.engine));
+                targets.push(record.target(&self.runtime.engine, &partition));
             } else {
                 self.observer.bad_row(id);
             }
         }
-        let results = self.engine.evictor.try_evict(&targets).await;
+        let results = self.runtime.engine.evictor.try_evict(&targets).await;
         let mut acknowledged = Vec::new();
         for (id, result) in ids.into_iter().zip(results) {
             match result {

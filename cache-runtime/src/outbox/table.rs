@@ -3,7 +3,8 @@
 use sqlx::{Pool, Transaction};
 
 use super::database::{Driver, Row};
-use super::record::{Record, VERSION};
+use super::record::{Record, VERSIONS, version_for};
+use crate::partition::Partition;
 
 /// Creates the table in PostgreSQL, for projects that keep their own migrations.
 pub const POSTGRES_MIGRATION: &str = include_str!("../../migrations/postgres/0001_cache_outbox.sql");
@@ -41,15 +42,17 @@ pub(super) async fn create<DB: Driver>(pool: &Pool<DB>) -> sqlx::Result<()> {
 pub(super) async fn insert<DB: Driver>(
     transaction: &mut Transaction<'static, DB>,
     namespace: &str,
+    partition: &Partition,
     records: &[Record],
 ) -> sqlx::Result<Vec<i64>> {
-    let mut ids = Vec::new();
-    for records in records.chunks(BATCH) {
+    let rows: Vec<_> = records.iter().map(|record| record.columns(partition)).collect();
+    let (mut ids, version) = (Vec::new(), version_for(partition));
+    for rows in rows.chunks(BATCH) {
         let (mut values, mut arguments) = (Vec::new(), vec![namespace]);
-        for record in records {
+        for (kind, cache, key) in rows {
             let last = arguments.len();
-            values.push(format!("({VERSION}, $1, ${}, ${}, ${})", last + 1, last + 2, last + 3));
-            arguments.extend(record.columns());
+            values.push(format!("({version}, $1, ${}, ${}, ${})", last + 1, last + 2, last + 3));
+            arguments.extend([*kind, cache, key]);
         }
         let sql = format!(
             "INSERT INTO cache_outbox (version, namespace, kind, cache, key) VALUES {} RETURNING id",
@@ -69,8 +72,8 @@ pub(super) async fn overdue<DB: Driver>(
 ) -> sqlx::Result<Vec<Row>> {
     // The settings allow no quote or backslash in a namespace.
     let sql = format!(
-        "SELECT id, kind, cache, key FROM cache_outbox \
-         WHERE id > {after} AND version = {VERSION} AND namespace = '{namespace}' AND created_at < {} \
+        "SELECT id, CAST(version AS TEXT), kind, cache, key FROM cache_outbox \
+         WHERE id > {after} AND version IN ({VERSIONS}) AND namespace = '{namespace}' AND created_at < {} \
          ORDER BY id LIMIT {BATCH}",
         dialect::<DB>().a_second_ago
     );

@@ -12,6 +12,7 @@ use crate::address::{TAGS, is_name};
 use crate::error::{CacheError, Subject};
 use crate::key::Key;
 use crate::observe::Event;
+use crate::runtime::CacheRuntime;
 
 /// A transaction whose evictions happen if it commits. Dropping it rolls it back.
 ///
@@ -21,12 +22,12 @@ pub struct Transaction<DB: OutboxDatabase> {
     outbox: Outbox<DB>,
     inner: sqlx::Transaction<'static, DB>,
     records: BTreeSet<Record>,
-    bad_name: Option<CacheError>,
+    misuse: Option<CacheError>,
 }
 
 impl<DB: OutboxDatabase> Transaction<DB> {
     pub(super) fn new(outbox: Outbox<DB>, inner: sqlx::Transaction<'static, DB>) -> Self {
-        Self { outbox, inner, records: BTreeSet::new(), bad_name: None }
+        Self { outbox, inner, records: BTreeSet::new(), misuse: None }
     }
 
     /// Evicts one key after the commit.
@@ -50,16 +51,26 @@ impl<DB: OutboxDatabase> Transaction<DB> {
         }
     }
 
+    /// [Purges](CacheRuntime::purge) the outbox's partition after the commit.
+    pub fn purge(&mut self) {
+        if self.outbox.runtime.partition.is_root() {
+            self.misuse = Some(CacheError::not_a_partition());
+        } else {
+            self.records.insert(Record::Partition);
+        }
+    }
+
     fn check_name(&mut self, cache: &str) -> bool {
         if !is_name(cache) {
-            self.bad_name = Some(CacheError::InvalidName { subject: Subject::cache(cache) });
+            self.misuse = Some(CacheError::InvalidName { subject: Subject::cache(cache) });
         }
-        self.bad_name.is_none()
+        self.misuse.is_none()
     }
 
     /// Nothing can be cached under a key that does not render, so it need not fail the write.
     fn check_key(&self, cache: &str, key: &Key) -> bool {
-        let report = |cause: &&str| self.outbox.engine.cache(cache).observer.report(Event::KeyFailed, cause);
+        let report =
+            |cause: &&str| self.outbox.runtime.engine.cache(cache).observer.report(Event::KeyFailed, cause);
         key.shared_text().inspect_err(report).is_ok()
     }
 
@@ -69,8 +80,8 @@ impl<DB: OutboxDatabase> Transaction<DB> {
     /// polled, it runs to its end even if this future is dropped.
     ///
     /// # Errors
-    /// The database's, up to the commit. A bad cache name is `Error::Encode`, and rolls back. A fault in
-    /// Redis is no error: the rows stay for a relay.
+    /// The database's, up to the commit. A bad cache name, or a purge of the root, is `Error::Encode`, and
+    /// rolls back. A fault in Redis is no error: the rows stay for a relay.
     pub async fn commit(self) -> sqlx::Result<()> {
         match tokio::spawn(self.commit_and_evict().in_current_span()).await {
             Ok(result) => result,
@@ -80,21 +91,21 @@ impl<DB: OutboxDatabase> Transaction<DB> {
     }
 
     async fn commit_and_evict(self) -> sqlx::Result<()> {
-        let Self { outbox, mut inner, records, bad_name } = self;
-        if let Some(error) = bad_name {
+        let Self { outbox, mut inner, records, misuse } = self;
+        if let Some(error) = misuse {
             return Err(sqlx::Error::Encode(error.into()));
         }
-        let (engine, records) = (&outbox.engine, Vec::from_iter(records));
+        let (CacheRuntime { engine, partition }, records) = (&outbox.runtime, Vec::from_iter(records));
         let mut ids = Vec::new();
         if engine.backend.store.is_shared() {
-            ids = table::insert::<DB>(&mut inner, outbox.namespace(), &records).await?;
+            ids = table::insert::<DB>(&mut inner, outbox.namespace(), partition, &records).await?;
         }
         inner.commit().await?;
         if !engine.caching {
             return Ok(());
         }
         records.iter().for_each(|record| engine.cache(record.cache()).observer.count(Event::Eviction));
-        let targets: Vec<_> = records.iter().map(|record| record.targets(engine)).collect();
+        let targets: Vec<_> = records.iter().map(|record| record.target(engine, partition)).collect();
         // What fails is queued as well, so this process does not trust it while the rows wait.
         if engine.evictor.evict(&targets).await.is_ok() {
             outbox.retire(&ids).await;

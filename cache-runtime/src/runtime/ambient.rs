@@ -38,6 +38,7 @@ pub(crate) fn runtime(own: Option<&CacheRuntime>) -> Cow<'_, CacheRuntime> {
 fn missing() -> ! {
     panic!(
         "no cache runtime is installed. At start-up, call `CacheRuntime::connect(url).await?.install()?`. \
+         If each tenant has a partition, run this call in `partition.scope(..)`, in a spawned task too. \
          In a test, begin with `let _guard = CacheRuntime::in_memory().install_for_thread();`"
     )
 }

@@ -66,11 +66,6 @@ impl CacheRuntime {
         Self { engine, partition: Partition::default() }
     }
 
-    /// A runtime with its own entries, tags and locks, on the same connections, threads, limits and metrics.
-    pub fn partition(&self, name: &str) -> Self {
-        Self { engine: Arc::clone(&self.engine), partition: self.partition.child(name) }
-    }
-
     /// The state of the connection to Redis. It asks nothing of Redis.
     pub fn health(&self) -> Health {
         let engine = &self.engine;
@@ -92,6 +87,8 @@ impl CacheRuntime {
 
     /// Releases the locks of this process's loads and flushes its queued evictions. Afterwards misses behave as
     /// in an outage, while hits and evictions still work. A `#[distributed_lock]` stays until its body ends.
+    ///
+    /// It acts on the root and all its partitions, whichever of them it is called on.
     pub async fn shutdown(&self) {
         self.engine.shut_down().await;
     }

@@ -29,7 +29,7 @@ pub(crate) trait Store: Send + Sync {
     /// Starts each operation. Each is atomic and may run twice. It may not run unless its reply is awaited.
     fn run(&self, ops: Vec<Op>) -> PendingReplies;
 
-    /// Deletes every key that has one of these prefixes, then announces each as changed.
+    /// Deletes every key that one of these prefixes [covers](Address::covers), then announces each as changed.
     fn clear<'a>(&'a self, prefixes: &'a [Address]) -> BoxFuture<'a, Result<(), StoreError>>;
 
     /// Starts to send notices to the listener.

@@ -46,6 +46,8 @@ pub(crate) enum Action {
     Open,
     /// Prolongs a key, and gives it an epoch (a tag's generation) if it has none. Replies with the start of its entry.
     Tag,
+    /// As `Tag`, but where there is no epoch it does nothing and replies with no bytes, so what was evicted stays gone.
+    Prolong,
     /// Deletes the key and announces it.
     Evict,
     /// Deletes the key in silence, for a clear, which announces all its keys at once.

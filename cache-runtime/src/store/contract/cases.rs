@@ -304,7 +304,10 @@ async fn a_tag_keeps_its_generation_until_it_is_evicted(subject: &Subject) {
         let first = tag.generation(ANN).await;
         assert_eq!(tag.generation(BOB).await, first);
         assert_eq!(Stamp::default().with(&tag.address, &tag.read().await), Some(first));
+        assert_eq!(Stamp::default().with(&tag.address, &tag.send(BOB, Action::Prolong).await), Some(first));
         tag.send(ANN, Action::Evict).await;
+        assert_eq!(tag.send(ANN, Action::Prolong).await, "");
+        assert_eq!(tag.read().await, "");
         assert_ne!(tag.generation(ANN).await, first);
     }
 }
@@ -330,7 +333,9 @@ async fn whatever_makes_a_key_gives_it_a_ttl(subject: &Subject) {
 async fn only_a_store_shortens_a_ttl(subject: &Subject) {
     let (key, witness) = (subject.key().filled(b"one").await.briefly(), subject.key().briefly());
     key.take(ANN, Reload).await;
-    for action in [Action::Renew { lease: LONG }, Action::Open, Action::Tag, Action::Release(FAILED)] {
+    for action in
+        [Action::Renew { lease: LONG }, Action::Open, Action::Tag, Action::Prolong, Action::Release(FAILED)]
+    {
         key.send(ANN, action).await;
     }
     witness.generation(ANN).await;

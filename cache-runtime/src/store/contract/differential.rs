@@ -97,7 +97,15 @@ impl KeyHistory<'_> {
             }
             _ => pick(
                 random,
-                &[Action::Open, Action::Open, Action::Tag, Action::Tag, Action::Evict, Action::Delete],
+                &[
+                    Action::Open,
+                    Action::Open,
+                    Action::Tag,
+                    Action::Tag,
+                    Action::Prolong,
+                    Action::Evict,
+                    Action::Delete,
+                ],
             ),
         };
         Op { key_life: 2 * LONG, ..self.key.op(token, action) }

@@ -69,10 +69,11 @@ impl Operation<'_> {
         let status = match &self.op.action {
             Action::Claim { lease, intent, rejected } => return self.claim(*lease, *intent, rejected),
             Action::Lock { lease, seniority } => return self.lock(*lease, *seniority),
-            Action::Tag if self.key.lock.epoch.is_some() || !self.key.value.is_empty() => {
+            Action::Tag | Action::Prolong if self.key.lock.epoch.is_some() || !self.key.value.is_empty() => {
                 self.extend();
                 return self.key.reply(self.key.value_id());
             }
+            Action::Prolong => return Bytes::new(),
             Action::Open | Action::Tag => {
                 self.key.lock.epoch = Some(self.fresh_epoch);
                 self.extend();

@@ -200,11 +200,10 @@ impl Table {
         }
     }
 
-    /// Deletes every key that has one of these prefixes.
+    /// Deletes every key that one of these prefixes covers.
     pub(super) async fn clear(&self, prefixes: &[Address]) {
         const COMPARISONS_PER_YIELD: usize = 4096;
-        let is_cleared =
-            |record: &mut Record| prefixes.iter().any(|prefix| record.key().starts_with(prefix.bytes()));
+        let is_cleared = |record: &mut Record| prefixes.iter().any(|prefix| prefix.covers(record.key()));
         let mut compared = 0;
         for segment in &self.segments {
             {

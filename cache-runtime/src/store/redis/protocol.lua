@@ -7,10 +7,10 @@ local MAGIC, LOCK, LOCK_LEN = '\202\196\1', '<c3BBc16c8d', 37
 -- A value section starts with its id: a checksum of 8 bytes, then its epoch.
 local ID_LEN, HEAD_END = 24, '60'
 local NO_EPOCH, NOBODY = string.rep('\0', 16), string.rep('\0', 8)
--- The modes of a claim, a release, a store, an eviction and a lock.
+-- The modes of a claim, a release, a store, a tag, an eviction and a lock.
 local REFRESH, RELOAD = 1, 2
 local UNUSED, FAILED, UNSTORED, UNLOCKED, CANCELLED = 0, 1, 2, 3, 4
-local PUT, FOR_WAITERS, SILENT, LAST_TRY = 1, 2, 1, 255
+local PUT, FOR_WAITERS, PROLONG, SILENT, LAST_TRY = 1, 2, 1, 1, 255
 
 local time = call('TIME')
 local micros = time[1] * 1000000 + time[2]
@@ -196,7 +196,7 @@ end
 
 local function tag()
   read()
-  if epoch == NO_EPOCH and #value < ID_LEN then return open() end
+  if epoch == NO_EPOCH and #value < ID_LEN then return mode == PROLONG and '' or open() end
   extend()
   return head
 end

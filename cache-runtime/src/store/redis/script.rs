@@ -61,6 +61,7 @@ fn request(op: &Op) -> SmallVec<[u8; 32]> {
         Action::Store { purpose, .. } => (4, purpose as u8, none),
         Action::Open => (5, 0, none),
         Action::Tag => (6, 0, none),
+        Action::Prolong => (6, 1, none),
         Action::Evict => (7, 0, none),
         Action::Delete => (7, 1, none),
         Action::Lock { lease, seniority } => (8, seniority, lease),

@@ -36,7 +36,7 @@ pub(super) async fn any_on(
         return Ok(false);
     }
     let oldest_epoch_of = |key: &[u8]| {
-        let covering = clears.iter().filter(|(prefix, _)| key.starts_with(prefix.bytes()));
+        let covering = clears.iter().filter(|(prefix, _)| prefix.covers(key));
         covering.map(|&(_, oldest_epoch)| oldest_epoch).max().unwrap_or_default()
     };
     let mut scan = Scan::of_any(node, clears.iter().map(|&(prefix, _)| Address::bytes(prefix)).collect());
