@@ -204,12 +204,4 @@ impl Target {
     pub(crate) fn addresses(&self) -> impl Iterator<Item = &Address> {
         std::iter::once(&self.address).chain(&self.tags)
     }
-
-    /// The entry of one instantiation of a generic function. It has the plain key as a tag, so
-    /// evicting that key reaches every instantiation.
-    pub(crate) fn instantiated(mut self, instance: u64) -> Self {
-        let own = self.address.child(format!("#{instance:016x}").as_bytes());
-        self.tags.push(std::mem::replace(&mut self.address, own));
-        self
-    }
 }

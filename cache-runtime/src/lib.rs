@@ -32,6 +32,7 @@ mod store;
 mod time;
 mod types;
 mod value;
+mod variant;
 
 #[doc(hidden)]
 #[path = "private/mod.rs"]

@@ -68,8 +68,10 @@ pub(crate) enum Age {
     /// Past its TTL, and served while a refresh runs.
     Stale,
     Expired,
-    /// Its tags are not the caller's, or one of them has been evicted.
+    /// One of its tags may have been evicted, or it is foreign and has expired.
     Evicted,
+    /// It is fresh, but has another version or other tags.
+    Foreign,
 }
 
 impl Age {
@@ -79,7 +81,7 @@ impl Age {
         match self {
             Self::Fresh | Self::Due => Some(if_fresh),
             Self::Stale => Some(Outcome::Stale),
-            Self::Expired | Self::Evicted => None,
+            Self::Expired | Self::Evicted | Self::Foreign => None,
         }
     }
 }

@@ -8,6 +8,7 @@ use super::limits::{Limits, OriginLimit};
 use crate::address::Address;
 use crate::observe::CacheObserver;
 use crate::settings::{CacheSettings, Settings};
+use crate::variant::Variants;
 
 pub(crate) struct CacheState {
     pub name: Box<str>,
@@ -16,6 +17,7 @@ pub(crate) struct CacheState {
     pub limits: Arc<Limits>,
     /// Set once a background task has rendered another key than its caller did.
     pub refreshes_inline: AtomicBool,
+    pub variants: Variants,
     pub observer: CacheObserver,
 }
 
@@ -51,6 +53,7 @@ fn new_state(name: &str, settings: &Settings, origin: &Arc<OriginLimit>) -> Arc<
         overrides: settings.caches.get(name).cloned(),
         limits: Arc::new(Limits::new(Arc::clone(origin))),
         refreshes_inline: AtomicBool::new(false),
+        variants: Variants::default(),
         observer: CacheObserver::new(name),
     })
 }

@@ -42,8 +42,8 @@ pub(crate) struct Report {
 }
 
 pub(crate) enum Reported {
-    /// The claim found this value at this time, under the leader's tags.
-    Found { value: StoredValue, now: StoreTime, tags: Vec<Address> },
+    /// The claim found this value at this time. `tags` are the leader's.
+    Found { value: StoredValue, now: StoreTime, tags: Vec<Address>, has_those_tags: bool },
     /// The leader's body gave this value, or one that cannot be shared.
     Loaded(Option<StoredValue>),
     /// The leader's body failed, with this error if it can be shared.

@@ -35,7 +35,7 @@ pub(crate) struct Call<'a> {
     is_in_with_outcome: bool,
 }
 
-/// A sound value of this caller's version, as the store holds it.
+/// A sound value, as the store holds it.
 pub(super) struct Cached<'a> {
     entry: &'a Bytes,
     pub header: ValueHeader,
@@ -142,25 +142,24 @@ impl<'a> Call<'a> {
 
     #[inline]
     pub(super) fn cached<'r>(&self, target: &Target, reading: &Reading<'r>) -> Option<Cached<'r>> {
-        let observer = &self.cache.observer;
         let value = ValueHeader::read(&target.address, reading.entry).unwrap_or_else(|Damaged| {
-            observer.report(Event::DamagedEntry, &"a wrong checksum, or an unknown format");
+            self.cache.observer.report(Event::DamagedEntry, &"a wrong checksum, or an unknown format");
             None
         });
         let (header, payload) = value?;
-        if header.version != self.policy().version {
-            observer.count(Event::ShapeMismatch);
-            return None;
-        }
-        let mut age = self.policy().age(&header, reading.now);
-        if Some(header.stamp) != reading.stamp {
-            age = Age::Evicted;
-            // Between two sets of tags, a disagreement looks like an eviction.
-            if (header.stamp == Default::default()) != target.tags.is_empty() {
-                observer.report(Event::ShapeMismatch, &"only one of its writer and its reader has tags");
-            }
-        }
+        let age = if header.version == self.policy().version && Some(header.stamp) == reading.stamp {
+            self.policy().age(&header, reading.now)
+        } else if reading.may_have_evicted(&header) || reading.now >= header.expires {
+            Age::Evicted
+        } else {
+            Age::Foreign
+        };
         Some(Cached { entry: reading.entry, header, payload, age })
+    }
+
+    /// Whether it leaves an entry that it cannot use where it is. A `local_only` entry may just have lost its value.
+    pub(super) fn may_use_variant_of(&self, target: &Target, now: StoreTime) -> bool {
+        !self.given.local_only && self.cache.variants.need(target, now)
     }
 
     /// Encodes a result, where `None` is "not found". Gives `None` if no other caller can have it.

@@ -67,6 +67,8 @@ impl Load {
             }
             if key.is_refresh() {
                 call.cache.observer.count(Event::Refresh);
+            } else if key.target.is_variant() {
+                call.cache.observer.report(Event::ShapeMismatch, &"this function keeps its own beside it");
             }
         }
         claims.locks.ending = Ending::Cancelled;

@@ -8,7 +8,7 @@ use super::call::{Call, EncodedValue};
 use super::load::Load;
 use super::miss::Miss;
 use super::progress::Answer;
-use crate::address::{Address, Target};
+use crate::address::Target;
 use crate::entry::{Content, ValueHeader};
 use crate::local::{CopyKind, Provenance};
 use crate::observe::{Event, Outcome};
@@ -82,8 +82,8 @@ impl<T, E> Lookup<'_, T, E> {
         self.slots.iter().all(Slot::is_answered)
     }
 
-    pub(super) fn unanswered_addresses(&self) -> impl Iterator<Item = &Address> {
-        self.slots.iter().filter(|slot| !slot.is_answered()).flat_map(|slot| slot.target.addresses())
+    pub(super) fn unanswered(&self) -> impl Iterator<Item = &Target> {
+        self.slots.iter().filter(|slot| !slot.is_answered()).map(|slot| &slot.target)
     }
 
     /// False if the entry is not of this function's type.
@@ -103,15 +103,9 @@ impl<T, E> Lookup<'_, T, E> {
         }
         match self.types.decode(header.content, payload, self.can_be_not_found) {
             Ok(value) => self.slots[slot].answer(value, outcome),
-            // That was meant for other callers, and is no sign that types disagree.
-            Err(_) if header.is_for_waiters() => return false,
-            Err(error) => {
-                let event =
-                    if error == DecodeError::Mismatch { Event::ShapeMismatch } else { Event::DamagedEntry };
-                self.call
-                    .cache
-                    .observer
-                    .report(event, &"the stored value does not read as this function's type");
+            Err(DecodeError::Mismatch) => return false,
+            Err(DecodeError::Damaged) => {
+                self.call.cache.observer.report(Event::DamagedEntry, &"the stored value does not decode");
                 return false;
             }
         }
@@ -132,21 +126,24 @@ impl<T, E> Lookup<'_, T, E> {
     /// Takes up what claiming and waiting have turned up. A key whose answer does not fit starts again.
     pub(super) fn take_answers(&mut self, miss: &mut Miss) -> Result<(), E> {
         for key in &mut miss.keys {
-            let slot = key.slot;
-            key.offer_answer(|answer| match answer {
-                Answer::Value(value, outcome) => {
-                    Ok(self.answer_with_entry(slot, &value.header, &value.payload, *outcome))
+            let is_taken = match key.answer() {
+                None => continue,
+                Some(Answer::Value(value, outcome)) => {
+                    self.answer_with_entry(key.slot, &value.header, &value.payload, *outcome)
                 }
-                Answer::SharedError(error) => {
+                Some(Answer::SharedError(error)) => {
                     match self.types.errors.and_then(|errors| (errors.restore)(error)) {
-                        Some(error) => Err(error),
-                        None => Ok(false),
+                        Some(error) => return Err(error),
+                        None => false,
                     }
                 }
-                Answer::CacheError(error) => {
-                    Err(self.types.fail.expect("only a call that can fail is given one")(error.clone()))
+                Some(Answer::CacheError(error)) => {
+                    return Err(self.types.fail.expect("only a call that can fail is given one")(
+                        error.clone(),
+                    ));
                 }
-            })?;
+            };
+            key.on_answer_tried(&self.call, is_taken);
         }
         Ok(())
     }

@@ -11,9 +11,9 @@ use crate::engine::{Attempt, Caller, Follower, Lead, Phase, Report, Reported, Ro
 use crate::entry::{LoadId, LockState, StoredValue, Token, ValueId};
 use crate::error::{CacheError, Subject};
 use crate::observe::Outcome;
-use crate::policy::{Age, OnOutage};
+use crate::policy::{Age, OnOutage, Policy};
 use crate::store::{Claimed, Intent, Reading, StoreError};
-use crate::time::Tick;
+use crate::time::{StoreTime, Tick};
 use crate::types::Erased;
 
 /// After this many loads that gave it nothing, a caller stops waiting, so that no key becomes a long queue.
@@ -184,7 +184,7 @@ impl MissedKey {
         let Progress::Claiming(lead) = std::mem::take(&mut self.progress) else { return };
         if claimed != Claimed::Value
             && let Some(value) = self.with_other_stamp.take()
-            && Some(value.header.stamp) == reading.stamp
+            && (Some(value.header.stamp), value.header.version) == (reading.stamp, call.policy().version)
             && let Some(outcome) = call.policy().age(&value.header, reading.now).outcome(Outcome::Waited)
         {
             self.progress = Progress::Answered(Answer::Value(*value, outcome));
@@ -205,7 +205,7 @@ impl MissedKey {
     fn on_second_read(&mut self, call: &Call<'_>, lead: Option<Lead>, reading: &Reading<'_>, as_of: Tick) {
         let cached = call.cached(&self.target, reading);
         let validity = match &cached {
-            Some(Cached { age: Age::Fresh | Age::Due | Age::Stale, .. }) => {
+            Some(Cached { age: Age::Fresh | Age::Due | Age::Stale | Age::Foreign, .. }) => {
                 Some(Validity { as_of, load: None })
             }
             // It is only for those who knew of its load before that ended.
@@ -225,8 +225,8 @@ impl MissedKey {
                 if keeps_trying { Progress::Claiming(lead) } else { Progress::Loading(lead, None) };
             return;
         };
-        let result =
-            Reported::Found { value: cached.to_owned(), now: reading.now, tags: self.target.tags.clone() };
+        let (tags, has_those_tags) = (self.target.tags.clone(), Some(cached.header.stamp) == reading.stamp);
+        let result = Reported::Found { value: cached.to_owned(), now: reading.now, tags, has_those_tags };
         let report = Report { validity, result };
         self.on_report(call, &report);
         if let Some(lead) = lead {
@@ -300,20 +300,22 @@ impl MissedKey {
         let policy = call.policy();
         match &report.result {
             Reported::Found { .. } if self.intent == Intent::Reload => {}
-            Reported::Found { value, now, tags } => {
-                let age =
-                    if value.header.is_for_waiters() { Age::Fresh } else { policy.age(&value.header, *now) };
-                match age.outcome(Outcome::Waited) {
-                    Some(outcome) if *tags == self.target.tags && value.header.version == policy.version => {
-                        self.progress = Progress::Answered(Answer::Value(value.clone(), outcome));
-                    }
-                    _ => self.reject(value),
+            Reported::Found { value, .. } | Reported::Loaded(Some(value))
+                if value.header.version != policy.version =>
+            {
+                self.on_foreign_value(call, value);
+            }
+            Reported::Found { value, now, tags, has_those_tags } => {
+                match (*tags == self.target.tags, has_those_tags) {
+                    (true, true) => self.take_if_fresh(policy, value, *now),
+                    (true, false) | (false, true) => self.on_foreign_value(call, value),
+                    // Only a claim of its own can tell.
+                    (false, false) => {}
                 }
             }
-            Reported::Loaded(Some(value)) if value.header.version == policy.version => {
+            Reported::Loaded(Some(value)) => {
                 self.progress = Progress::Answered(Answer::Value(value.clone(), Outcome::Waited));
             }
-            Reported::Loaded(Some(value)) => self.reject(value),
             Reported::Loaded(None) => self.count_useless_load(None),
             Reported::Failed { attempt, error } => {
                 self.count_useless_load(*attempt);
@@ -332,16 +334,25 @@ impl MissedKey {
         }
     }
 
-    /// Hands its answer to `take`, which returns whether the function's types accept it.
-    pub(super) fn offer_answer<E>(&mut self, take: impl FnOnce(&Answer) -> Result<bool, E>) -> Result<(), E> {
-        let Progress::Answered(answer) = &self.progress else { return Ok(()) };
-        let next = if take(answer)? { Progress::Done } else { Progress::Missed };
-        if let (Progress::Answered(Answer::Value(value, _)), Progress::Missed) =
-            (std::mem::replace(&mut self.progress, next), &self.progress)
-        {
-            self.reject(&value);
+    fn take_if_fresh(&mut self, policy: &Policy, value: &StoredValue, now: StoreTime) {
+        let age = if value.header.is_for_waiters() { Age::Fresh } else { policy.age(&value.header, now) };
+        match age.outcome(Outcome::Waited) {
+            Some(outcome) => self.progress = Progress::Answered(Answer::Value(value.clone(), outcome)),
+            None => self.reject(value),
         }
-        Ok(())
+    }
+
+    pub(super) fn answer(&self) -> Option<&Answer> {
+        if let Progress::Answered(answer) = &self.progress { Some(answer) } else { None }
+    }
+
+    /// If the function's types did not take its answer, the key starts again.
+    pub(super) fn on_answer_tried(&mut self, call: &Call<'_>, is_taken: bool) {
+        match std::mem::take(&mut self.progress) {
+            _ if is_taken => self.progress = Progress::Done,
+            Progress::Answered(Answer::Value(value, _)) => self.on_foreign_value(call, &value),
+            _ => {}
+        }
     }
 
     /// Its call has to wait for other keys, and nobody should wait for this one meanwhile.
@@ -409,11 +420,22 @@ impl MissedKey {
         true
     }
 
-    fn reject(&mut self, value: &StoredValue) {
+    /// The value is for callers of another type, version or tags. If it is stored, it stays, and this key moves
+    /// to its variant.
+    fn on_foreign_value(&mut self, call: &Call<'_>, value: &StoredValue) {
+        if !value.header.is_for_waiters() && call.may_use_variant_of(&self.target, value.header.loaded()) {
+            let has_stopped_waiting = self.has_stopped_waiting;
+            *self = Self { has_stopped_waiting, ..Self::new(self.slot, self.target.variant(), self.intent) };
+            return;
+        }
         // The row is gone, so its old value must not stand in for it.
         if value.header.content.is_absence() {
             self.fallback = None;
         }
+        self.reject(value);
+    }
+
+    fn reject(&mut self, value: &StoredValue) {
         self.rejected = value.id.clone();
         self.count_useless_value();
     }

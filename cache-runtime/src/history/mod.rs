@@ -131,6 +131,16 @@ fn partitions_keep_the_guarantees_through_clears_and_purges() {
 }
 
 #[test]
+fn two_versions_of_a_value_do_not_take_turns_loading_it() {
+    assert_guarantees(|| {
+        let mut scenario = Scenario::calm();
+        (scenario.faults.mixed_versions, scenario.policy.ttl) = (true, Some(ms(60_000)));
+        (scenario.policy.negative_ttl, scenario.policy.xfetch) = (scenario.policy.ttl, None);
+        Scenario { writes: 0, ..scenario }
+    });
+}
+
+#[test]
 fn a_seed_always_gives_the_same_history() {
     for seed in 0..20 {
         let history = || play(seed, Scenario::draw).1.to_string();

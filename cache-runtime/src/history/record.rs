@@ -151,7 +151,8 @@ impl fmt::Display for History {
         let calls = self.calls.iter().enumerate().map(|(id, call)| (call.began, format!("{id}: {call:?}")));
         let loads = self.loads.iter().map(|load| (load.began, format!("{load:?}")));
         let writes = self.writes.iter().map(|write| (write.began, format!("{write:?}")));
-        let holds = self.holds.iter().map(|hold| (hold.began, format!("{hold:?}")));
+        // Fencing tokens come from the time of day, so they differ from run to run.
+        let holds = self.holds.iter().map(|hold| (hold.began, format!("Hold until {:?}", hold.ended)));
         let mut lines: Vec<_> = calls.chain(loads).chain(writes).chain(holds).collect();
         lines.sort();
         lines.iter().try_for_each(|(began, line)| writeln!(f, "{began:?} {line}"))

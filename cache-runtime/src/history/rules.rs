@@ -154,5 +154,10 @@ fn is_needless(scenario: &Scenario, history: &History, first: &Load, second: &Lo
             && load.row.is_storable
             && load.ended.is_some_and(is_storing)
     });
-    is_covered && !was_written && !is_out_of_rounds && !was_overtaken
+    // A variant lasts only as long as the entry that it stands beside, which a forced call replaces too.
+    let key = first.row.of.key;
+    let is_forced = |call: &Call| call.is_forced && call.asked.iter().any(|of| of.key == key);
+    let was_displaced = scenario.faults.mixed_versions
+        && (scenario.writes > 0 || fresh_for < PATIENT || history.calls.iter().any(is_forced));
+    is_covered && !was_displaced && !was_written && !is_out_of_rounds && !was_overtaken
 }

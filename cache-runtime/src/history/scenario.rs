@@ -107,7 +107,7 @@ impl Scenario {
             lost_renewals: storm(2),
             outages: storm(2),
             damage: storm(4),
-            mixed_versions: storm(5),
+            mixed_versions: one_in(5),
         };
         let (ttl, refresh_ahead) = (ms(any_of([40, 100, 60_000])), maybe(4, 20));
         let policy = Policy {
@@ -164,9 +164,9 @@ impl Scenario {
 
     /// Whether the conditions of "one load" hold.
     pub(super) fn promises_one_load(&self) -> bool {
-        let Faults { echoes, lost_renewals, outages, damage, mixed_versions, .. } = self.faults;
+        let Faults { echoes, lost_renewals, outages, damage, .. } = self.faults;
         let Policy { wait, max_hold, load_timeout, .. } = self.policy;
-        !(echoes || lost_renewals || outages || damage || mixed_versions)
+        !(echoes || lost_renewals || outages || damage)
             && (wait, max_hold, load_timeout) == (PATIENT, None, None)
     }
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{Action, Op, PendingReply, StoreError};
 use crate::address::{Address, Target};
-use crate::entry::{LoadId, LockState, Stamp, Token};
+use crate::entry::{LoadId, LockState, Stamp, Token, ValueHeader, generation};
 use crate::time::StoreTime;
 
 impl Target {
@@ -29,6 +29,7 @@ pub(crate) struct Reading<'a> {
     pub now: StoreTime,
     /// `None` if a tag has no generation.
     pub stamp: Option<Stamp>,
+    tags: &'a [PendingReply],
 }
 
 impl<'a> Reading<'a> {
@@ -42,7 +43,17 @@ impl<'a> Reading<'a> {
             let generation = pending.reply()?.bytes;
             stamp = stamp.and_then(|stamp| stamp.with(tag, generation));
         }
-        Ok(Self { entry: reply.bytes, now: reply.now, stamp })
+        Ok(Self { entry: reply.bytes, now: reply.now, stamp, tags: &own[1..] })
+    }
+
+    /// Whether an eviction of one of these tags could be what gave the entry another stamp. It cannot be if
+    /// the entry has no tags, or if each of these has had its generation since before the entry's load.
+    pub(crate) fn may_have_evicted(&self, entry: &ValueHeader) -> bool {
+        let is_older = |tag: &PendingReply| {
+            let generation = tag.reply().ok().and_then(|reply| generation(reply.bytes));
+            generation.is_some_and(|tag| entry.epoch.is_some_and(|entry| tag.micros <= entry.micros))
+        };
+        self.stamp != Some(entry.stamp) && entry.stamp != Stamp::default() && !self.tags.iter().all(is_older)
     }
 
     /// The load that could store a value now, if an epoch is open.

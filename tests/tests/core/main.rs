@@ -19,4 +19,5 @@ mod scopes;
 mod shared_keys;
 mod takeover;
 mod values;
+mod variants;
 mod writers;

@@ -61,7 +61,7 @@ async fn a_type_with_swapped_fields_is_a_miss(fleet: Fleet) {
         assert_eq!(with_outcome(offer()).await, (After { stock: 3, price: 999 }, outcome));
     }
     assert_eq!(fleet.here.cache("offers").stats().shape_mismatches, 1);
-    assert_eq!(offers.get::<Before>(cache_key!("one")).await.unwrap(), None);
+    assert_eq!(offers.get::<Before>(cache_key!("one")).await.unwrap(), Some(Before { price: 999, stock: 3 }));
 }
 
 #[distributed_cacheable(cache = "texts", key = "{length}")]
@@ -205,11 +205,11 @@ async fn tags_on_only_one_of_two_functions_are_a_counted_mismatch_and_an_evicted
     runtime.evict_tag(cache_key!("short")).await.unwrap();
     assert_eq!((with_outcome(tagged()).await.1, texts.stats().shape_mismatches), (Outcome::Loaded, 0));
     assert_eq!((with_outcome(text(3)).await.1, texts.stats().shape_mismatches), (Outcome::Loaded, 1));
-    assert_eq!((with_outcome(tagged()).await.1, texts.stats().shape_mismatches), (Outcome::Loaded, 2));
+    assert_eq!((with_outcome(tagged()).await.1, texts.stats().shape_mismatches), (Outcome::Hit, 1));
 }
 
 #[tokio::test]
-async fn every_version_has_the_same_key_and_only_its_own_value() {
+async fn every_version_has_only_its_own_value() {
     #[distributed_cacheable(cache = "rows", key = "{id}", version = 2)]
     async fn next_version(id: u64) -> u64 {
         id + 100
@@ -221,7 +221,7 @@ async fn every_version_has_the_same_key_and_only_its_own_value() {
     for outcome in [Outcome::Loaded, Outcome::Hit] {
         assert_eq!(with_outcome(next_version(1)).await, (101, outcome));
     }
-    assert_eq!(redis.query::<Vec<String>>(("KEYS", "*")), ["cache:rows:1"]);
-    assert_eq!(with_outcome(row(db, 1)).await, (1, Outcome::Loaded));
-    assert_eq!(fleet.here.cache("rows").stats().shape_mismatches, 2);
+    assert_eq!(redis.query::<u64>(("EXISTS", "cache:rows:1", "cache:rows:1#0000000000000000")), 2);
+    assert_eq!(with_outcome(row(db, 1)).await, (1, Outcome::Hit));
+    assert_eq!(fleet.here.cache("rows").stats().shape_mismatches, 1);
 }
