@@ -31,7 +31,7 @@ pub enum CacheError {
         limit: Duration,
     },
 
-    /// A body asked for the key that it is itself loading or holding.
+    /// A body asked for the `#[distributed_lock]` that it holds.
     #[error("{subject}: the body asked for its own key, and would wait for itself")]
     #[non_exhaustive]
     Reentrant {

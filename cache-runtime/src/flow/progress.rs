@@ -169,7 +169,8 @@ impl MissedKey {
         match call.backend.flights.join(&self.target.address, caller, enclosing) {
             Role::Leader(lead) => self.progress = Progress::Claiming(Some(lead)),
             Role::Follower(follower) => self.progress = Progress::Following(follower),
-            Role::Reentrant => self.give_up(call, CacheError::Reentrant { subject: self.subject() }),
+            // It would wait for itself, where the plain function would simply run again.
+            Role::Reentrant => self.stop_waiting(),
         }
     }
 
@@ -374,16 +375,13 @@ impl MissedKey {
         self.progress = if self.is_refresh() { Progress::Done } else { Progress::Claiming(lead) };
     }
 
-    pub(super) fn on_timeout(&mut self, call: &Call<'_>) {
-        self.give_up(call, CacheError::WaitTimeout { subject: self.subject(), wait: call.policy().wait });
-    }
-
     /// Takes the old value if there is one. Otherwise it fails or, if it must not, loads without the lock.
-    fn give_up(&mut self, call: &Call<'_>, error: CacheError) {
+    pub(super) fn on_timeout(&mut self, call: &Call<'_>) {
         if self.answer_with_fallback() {
             return;
         }
         if call.fails_on_giving_up() {
+            let error = CacheError::WaitTimeout { subject: self.subject(), wait: call.policy().wait };
             self.progress = Progress::Answered(Answer::CacheError(error));
         } else {
             self.stop_waiting();

@@ -112,6 +112,7 @@ macro_rules! in_each_direction {
 in_each_fleet! {
     entries_of_every_kind_are_hits,
     absence_is_a_hit,
+    a_changed_type_costs_no_more_loads_and_is_evicted_by_either,
     a_stampede_runs_one_load,
     a_waiter_is_answered_after_a_load_that_stores_nothing,
     evictions_and_clears_reach_every_function,
@@ -129,6 +130,23 @@ async fn entries_of_every_kind_are_hits(fleet: &mut Fleet<'_>) {
     assert!(loads.split('\t').all(|sample| sample.ends_with(" loaded")), "{loads}");
     for worker in [&mut fleet.second, &mut fleet.first] {
         worker.expect("entries", &loads.replace(" loaded", " hit")).await;
+    }
+}
+
+async fn a_changed_type_costs_no_more_loads_and_is_evicted_by_either(
+    Fleet { first, second, .. }: &mut Fleet<'_>,
+) {
+    for (fresh, is_evicted_by_first) in [("a", true), ("b", false), ("c", true)] {
+        // The release replaces an entry of another type, after which today's code keeps its own beside that.
+        for _ in 0..2 {
+            assert!(first.ask(&format!("get plain 1 {fresh}")).await.starts_with(fresh));
+            assert!(second.ask(&format!("get changed 1 {fresh}")).await.starts_with(fresh));
+        }
+        for _ in 0..5 {
+            first.expect("get plain 1 other", &format!("{fresh} hit")).await;
+            second.expect("get changed 1 other", &format!("{fresh} hit")).await;
+        }
+        if is_evicted_by_first { &mut *first } else { &mut *second }.run("evict plain 1").await;
     }
 }
 

@@ -16,7 +16,7 @@ on_both_stores!(
     each_caller_learns_how_it_was_answered,
     a_waiter_that_times_out_never_reaches_the_database,
     different_keys_load_at_the_same_time,
-    a_body_that_asks_for_its_own_key_fails_at_once,
+    a_body_that_asks_for_its_own_key_runs_again_at_once,
 );
 
 async fn ten_users_making_five_calls_each_cause_one_load(fleet: Fleet) {
@@ -62,13 +62,12 @@ async fn different_keys_load_at_the_same_time(fleet: Fleet) {
     assert_eq!(leaders, 1);
 }
 
-async fn a_body_that_asks_for_its_own_key_fails_at_once(_fleet: Fleet) {
+async fn a_body_that_asks_for_its_own_key_runs_again_at_once(_fleet: Fleet) {
     let db = Db::default();
-    let own_key = || timed_row(db, 1, PATIENT).boxed();
-    assert_fails!(cached(1, PATIENT, own_key()).await, Reentrant);
-    assert_fails!(cached(1, PATIENT, cached(2, PATIENT, own_key()).boxed()).await, Reentrant);
-    assert_eq!(db.loads(), 0);
-    assert_eq!(cached(2, PATIENT, own_key()).await.unwrap(), 1);
+    let row = |id| timed_row(db, id, PATIENT).boxed();
+    assert_eq!(cached(1, PATIENT, row(1)).await.unwrap(), 1);
+    assert_eq!(cached(2, PATIENT, cached(3, PATIENT, row(2)).boxed()).await.unwrap(), 1);
+    assert_eq!(db.loads(), 2);
 }
 
 #[tokio::test]

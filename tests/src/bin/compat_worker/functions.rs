@@ -25,6 +25,7 @@ pub enum Error {
 pub async fn get(function: &str, id: u32, fresh: &str) -> Result<String, Error> {
     Ok(match function {
         "plain" => plain(id, fresh).await,
+        "changed" => changed(id, fresh).await.0,
         "batch" => batch(&[id, id + 100], fresh).await.remove(&id).unwrap(),
         "tagged" => tagged(id, fresh).await,
         "local" => local(id, fresh).await,
@@ -52,6 +53,12 @@ pub async fn put(cache: &str, id: u32, value: &str) {
 #[distributed_cacheable(cache = "plain", key = "{id}", skip(fresh))]
 async fn plain(id: u32, fresh: &str) -> String {
     fresh.into()
+}
+
+/// `plain` after a change of its type.
+#[distributed_cacheable(cache = "plain", key = "{id}", skip(fresh))]
+async fn changed(id: u32, fresh: &str) -> (String, u32) {
+    (fresh.into(), id)
 }
 
 #[cache_put(cache = "plain", key = "{id}")]
