@@ -146,7 +146,12 @@ fn is_needless(scenario: &Scenario, history: &History, first: &Load, second: &Lo
 
     // A caller stops waiting after two rounds that gave it nothing. It may hear of one a lease late.
     let was_heard_of = |ended: Moment| ended.time + scenario.policy.lease + in_transit >= since;
-    let is_out_of_rounds = between().filter(|load| load.ended.is_none_or(was_heard_of)).count() >= 2;
+    let shares_the_lock =
+        |load: &&Load| Identity { version: first.row.of.version, ..load.row.of } == first.row.of;
+    let mut waited_for = history.loads.iter().filter(shares_the_lock).filter(|load| {
+        load.began < second.began && load.began != first.began && load.ended.is_none_or(was_heard_of)
+    });
+    let is_out_of_rounds = waited_for.nth(1).is_some();
     // A store can arrive after its call's cancellation, and so win against the load that took over.
     let was_overtaken = between().any(|load| {
         let is_storing = |ended: Moment| ended < first.began && ended.time + in_transit >= first.began.time;
