@@ -16,6 +16,7 @@ pages! {
     monitoring: "monitoring.md",
     operations: "operations.md",
     outbox: "outbox.md",
+    partitions: "partitions.md",
     spring: "spring.md",
     testing: "testing.md",
 }

@@ -193,6 +193,29 @@ async fn foreign_keys_are_counted_and_never_control_the_terminal() {
 }
 
 #[tokio::test]
+async fn partitions_and_markers_are_not_foreign_and_a_partition_can_be_named() {
+    let redis = Redis::start();
+    let (cachectl, root) = (Cachectl(redis.url()), connect(&redis.url()).await);
+    for runtime in [root.clone(), root.partition("acme"), root.partition("acme").partition("eu")] {
+        runtime.scope(async { (book(1, 1).await, book(2, 1).await) }).await.0.unwrap();
+    }
+    root.evict_tag(cache_key!("unused")).await.unwrap();
+    eventually("a marker", async || !redis.query::<Vec<String>>(("KEYS", "*#marker*")).is_empty()).await;
+    let counts = async |args| {
+        let report = cachectl.json(args).await;
+        json!([report["caches"]["books"]["entries"], report["tags"], report["foreign_keys"]])
+    };
+    assert_eq!(counts("caches").await, json!([6, 3, 0]));
+    assert_eq!(counts("caches -p acme").await, json!([4, 2, 0]));
+
+    assert_eq!(cachectl.json("evict key books 1 -p acme -p eu").await["existed"], true);
+    assert_eq!(cachectl.json("show books 1 -p acme -p eu").await["state"], "missing");
+    assert_eq!(cachectl.json("show books 1 -p acme").await["state"], "fresh");
+    assert_eq!(cachectl.text("evict partition acme").await.trim(), "evicted the partition");
+    assert_eq!(counts("caches").await, json!([2, 1, 0]));
+}
+
+#[tokio::test]
 async fn doctor_names_missing_permissions_and_does_without_info() {
     let redis = Redis::start();
     let user = format!("ACL SETUSER app on >{PASSWORD} ~* allchannels +@all -info -config");

@@ -18,6 +18,7 @@ pages! {
     monitoring: "monitoring.md",
     operations: "operations.md",
     outbox: "outbox.md",
+    partitions: "partitions.md",
     spring: "spring.md",
     testing: "testing.md",
     performance: "performance.md",

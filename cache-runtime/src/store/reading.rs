@@ -10,14 +10,16 @@ use crate::entry::{LoadId, LockState, Stamp, Token, ValueHeader, generation};
 use crate::time::StoreTime;
 
 impl Target {
-    /// An operation on the entry, then one that gives each of its tags a generation for as long.
+    /// An operation on the entry, then one that gives each of its tags a generation for as long. A store
+    /// only prolongs them, or it would bring back a tag that was purged during the load.
     pub(crate) fn ops(&self, token: Token, key_life: Duration, action: Action) -> impl Iterator<Item = Op> {
+        let on_tags = if matches!(action, Action::Store { .. }) { Action::Prolong } else { Action::Tag };
         let mut action = Some(action);
         let op = move |address: &Address| Op {
             address: address.clone(),
             token,
             key_life,
-            action: action.take().unwrap_or(Action::Tag),
+            action: action.take().unwrap_or_else(|| on_tags.clone()),
         };
         self.addresses().map(op)
     }

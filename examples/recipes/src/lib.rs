@@ -2,6 +2,7 @@
 
 pub mod bloom;
 pub mod slug;
+pub mod tenants;
 
 #[cfg(test)]
 mod fleet {

@@ -3,4 +3,5 @@
 
 mod fleet;
 mod golden;
+mod partitions;
 mod worker;

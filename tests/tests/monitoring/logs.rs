@@ -125,3 +125,21 @@ async fn a_flapping_link_does_not_flood_the_log() {
     log.assert_sparing(&[&node, "breaker opened"]);
     log.assert_sparing(&[&node, "breaker closed"]);
 }
+
+#[tokio::test]
+async fn a_partition_shares_the_metrics_and_its_name_shows_nowhere() {
+    let (log, watch) = (Log::capture(), Watch::start().await);
+    let partition = watch.runtime.partition(SECRET);
+    load(&watch.runtime.cache("tenants"), 1).await.unwrap();
+    load_too_much(&partition.cache("tenants"), 1).await;
+    assert_eq!(watch.sum("cache_calls_total", &[("cache", "tenants")]), Some(2.0));
+
+    watch.begin_outage();
+    let errors =
+        [partition.purge().await, partition.cache("tenants").evict(key(1)).await].map(Result::unwrap_err);
+    assert!(errors[0].to_string().starts_with("cache partition: the eviction is queued"), "{}", errors[0]);
+    assert_eq!(watch.sum("cache_evictions_total", &[("cache", "#partition")]), Some(1.0));
+    let shown = format!("{errors:?} {} {partition:?} {}", errors[1], watch.scrape());
+    assert!(!shown.contains(SECRET) && !shown.contains("#@"), "{shown}");
+    assert_eq!((log.count(&[SECRET]), log.count(&["#@"])), (0, 0));
+}

@@ -18,6 +18,7 @@ macro_rules! on_both_databases {
 }
 
 mod commit;
+mod partitions;
 mod pgbouncer;
 mod relay;
 mod shop;
