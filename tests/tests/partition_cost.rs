@@ -53,6 +53,5 @@ async fn a_thousand_partitions_cost_no_connection_thread_or_lasting_memory() {
     assert_eq!((redis.client_count(), threads()), before);
     drop(partitions);
     let growth = bytes_in_use().saturating_sub(bytes_before);
-    println!("GROWTH {growth}");
     assert!(growth < 16 * 1000, "{growth} bytes");
 }

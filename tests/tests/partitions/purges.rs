@@ -5,8 +5,9 @@ use cache_runtime::{
 };
 use cache_tests::urls::cluster_url;
 use cache_tests::{Db, Fleet, catch_up, connect, on_both_stores, until_idle};
+use futures_util::FutureExt;
 use futures_util::future::try_join_all;
-use testkit::{Cluster, Proxy, Redis, eventually, soon};
+use testkit::{Cluster, Proxy, Redis, eventually};
 
 use crate::fixtures::*;
 
@@ -18,7 +19,7 @@ on_both_stores! {
     a_purge_voids_a_load_in_flight,
 }
 
-#[distributed_cacheable(cache = "rows", key = "1", tags = ["shelf"], skip(db), wait = 2m, lease = 1m)]
+#[distributed_cacheable(cache = "rows", key = "1", tags = ["shelf"], skip(db), lease = 1m)]
 async fn row(db: Db) -> u64 {
     db.read().await
 }
@@ -60,8 +61,8 @@ async fn a_purge_voids_a_load_in_flight(fleet: Fleet) {
     let load = db.pause(here.scope(row(db))).await;
     db.write().await;
     here.purge().await.unwrap();
-    assert_eq!(soon("a later call", there.scope(row(db))).await, 2);
     assert_eq!(load.finish().await, 1);
+    assert_eq!(there.scope(row(db)).await, 2);
     assert_eq!((here.scope(row(db)).await, db.loads()), (2, 2));
 }
 
@@ -134,7 +135,12 @@ async fn a_queued_purge_is_trusted_at_once_and_applied_later() {
     let proxy = Proxy::start(redis.port());
     let family = family(&connect(proxy.url()).await).await;
     let sweep = proxy.hold_next_request("SCAN");
-    assert!(futures_util::FutureExt::now_or_never(family[1].purge()).is_none());
+    // A scope that is dropped queues what it held back, and sends nothing itself.
+    let purge = transaction_scope(async {
+        family[1].purge().await.unwrap();
+        std::future::pending::<()>().await;
+    });
+    assert!(purge.now_or_never().is_none());
     sweep.caught().await;
     assert_answers(&family, 9, [0, 9, 9, 3]).await;
     assert_answers(&family, 8, [0, 9, 9, 3]).await;
