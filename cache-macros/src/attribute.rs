@@ -1,4 +1,4 @@
-//! The five attributes.
+//! The attributes.
 
 use proc_macro2::{Ident, Span};
 
@@ -9,10 +9,12 @@ pub enum Attribute {
     Evict,
     Put,
     Lock,
+    Entry,
 }
 
 impl Attribute {
-    pub const ALL: [Self; 5] = [Self::Cacheable, Self::Batch, Self::Evict, Self::Put, Self::Lock];
+    pub const ALL: [Self; 6] =
+        [Self::Cacheable, Self::Batch, Self::Evict, Self::Put, Self::Lock, Self::Entry];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -21,6 +23,7 @@ impl Attribute {
             Self::Evict => "cache_evict",
             Self::Put => "cache_put",
             Self::Lock => "distributed_lock",
+            Self::Entry => "cache_entry",
         }
     }
 

@@ -22,7 +22,7 @@ use proc_macro::TokenStream;
 ///
 /// | Topic | Options |
 /// |---|---|
-/// | The entry | `cache` (required), `key`, `skip`, `tags`, `codec`, `lossy`, `version` |
+/// | The entry | `cache`, `key`, `tags`, `codec`, `lossy`, `version`; or `entry` for them all; `skip` |
 /// | The lock | `wait`, `lease`, `max_hold`, `on_wait_timeout`, `load_timeout`, `map_err` |
 /// | What is stored | `when`, `unless`, `negative_ttl`, `not_found`, `not_found_if` |
 /// | Expiry | `ttl`, `ttl_from`, `jitter`, `stale_while_revalidate`, `refresh_ahead`, `xfetch`, `refresh` |
@@ -30,7 +30,7 @@ use proc_macro::TokenStream;
 /// | Hot keys | `local_ttl`, `local_only`, `read_from_replicas` |
 /// | Wiring | `runtime`, `crate` |
 ///
-/// Whatever the body uses, `self` included, must be in `key` or in `skip`.
+/// Whatever the body uses, `self` included, must be in `key`, in `entry` or in `skip`.
 /// `cache_runtime::manual::attributes` describes each option.
 #[proc_macro_attribute]
 pub fn distributed_cacheable(options: TokenStream, item: TokenStream) -> TokenStream {
@@ -60,8 +60,8 @@ pub fn distributed_cacheable_batch(options: TokenStream, item: TokenStream) -> T
 /// async fn set_price(db: &Db, id: u64, price: Price) -> Result<Book, AppError> { … }
 /// ```
 ///
-/// It takes `cache` with `key` or `all`, `tags`, `each(id in ids)`, `only_on_ok`, `runtime` and `crate`, and
-/// can be repeated. A template that uses `result` is evicted only on `Ok`.
+/// It takes `entry`, or `cache` with `key` or `all`; `tags`, `each(id in ids)`, `when`, `only_on_ok`, `runtime`
+/// and `crate`, and can be repeated. A key, entry or tag that uses `result` is evicted only on `Ok`.
 #[proc_macro_attribute]
 pub fn cache_evict(options: TokenStream, item: TokenStream) -> TokenStream {
     Attribute::Evict.apply(options.into(), item.into()).into()
@@ -74,8 +74,8 @@ pub fn cache_evict(options: TokenStream, item: TokenStream) -> TokenStream {
 /// async fn save(db: &Db, book: Book) -> Result<Book, AppError> { … }
 /// ```
 ///
-/// It needs `cache` and `key`, and takes the options of [`macro@distributed_cacheable`] that describe an
-/// entry: its lifetime, tags, codec and version, `when` and `unless`.
+/// It needs `entry`, or `cache` and `key`, and takes the options of [`macro@distributed_cacheable`] that describe
+/// an entry: its lifetime, tags, codec and version, `when` and `unless`.
 #[proc_macro_attribute]
 pub fn cache_put(options: TokenStream, item: TokenStream) -> TokenStream {
     Attribute::Put.apply(options.into(), item.into()).into()
@@ -92,6 +92,20 @@ pub fn cache_put(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn distributed_lock(options: TokenStream, item: TokenStream) -> TokenStream {
     Attribute::Lock.apply(options.into(), item.into()).into()
+}
+
+/// Declares what a cache stores, once, for its readers and writers to name with `entry = title(id)`.
+///
+/// ```text
+/// #[cache_entry(cache = "titles", key = "{id}", tags = [book(id)], ttl = 1h)]
+/// pub fn title(id: BookId) -> Entry<String>;
+/// ```
+///
+/// It needs `cache`, and takes `key`, `skip`, `tags`, `version`, `codec`, `ttl`, `jitter`, `negative_ttl`, `lossy`,
+/// `local_only` and `crate`. Each parameter must be in `key` or in `skip`. `cache_runtime::manual::entries` has more.
+#[proc_macro_attribute]
+pub fn cache_entry(options: TokenStream, item: TokenStream) -> TokenStream {
+    Attribute::Entry.apply(options.into(), item.into()).into()
 }
 
 /// An attribute that has let the ones below it go first. Its input is `name, options…`.

@@ -6,13 +6,19 @@ use syn::parse::{ParseStream, Parser};
 use syn::{Error, ItemFn, Result, Token, parse_quote};
 
 use crate::attribute::Attribute;
-use crate::parse::{Function, Options, cfg};
+use crate::parse::{Function, Options, cfg, supply_body};
 use crate::{expand, validate};
 
 impl Attribute {
     pub fn apply(self, options: TokenStream, item: TokenStream) -> TokenStream {
         // The item goes out with the error, so that its callers do not fail too.
-        self.try_apply(&options, item.clone()).unwrap_or_else(|error| with_error(error, &item))
+        self.try_apply(&options, item.clone()).unwrap_or_else(|error| match self {
+            Self::Entry => {
+                let item = supply_body(item, &quote!(::core::unreachable!()));
+                with_error(error, &quote!(#[allow(unused_variables)] #item))
+            }
+            _ => with_error(error, &item),
+        })
     }
 
     fn try_apply(self, written: &TokenStream, item: TokenStream) -> Result<TokenStream> {

@@ -26,6 +26,7 @@ mod observe;
 pub mod outbox;
 mod partition;
 mod policy;
+mod registry;
 mod runtime;
 mod settings;
 mod store;
@@ -39,18 +40,19 @@ mod variant;
 pub mod __private;
 
 pub use cache_macros::{
-    cache_evict, cache_put, distributed_cacheable, distributed_cacheable_batch, distributed_lock,
+    cache_entry, cache_evict, cache_put, distributed_cacheable, distributed_cacheable_batch, distributed_lock,
 };
 pub use deadpool_redis;
 
 pub use self::api::{
-    Cache, Lock, LockGuard, LockLease, Warmer, bypass, current_lock, force_refresh, transaction_scope,
-    with_outcome,
+    Cache, Entry, EntryValue, Lock, LockGuard, LockLease, Warmer, bypass, current_lock, force_refresh,
+    transaction_scope, with_outcome,
 };
 pub use self::error::{AlreadyInstalled, CacheError, ConnectError, ConnectErrorKind};
 pub use self::key::{Key, ParseKeyError};
 pub use self::observe::{CacheStats, HotKey, LargeKey, Outcome, Percentiles, RedisStats};
 pub use self::policy::{OnOutage, OnWaitTimeout};
+pub use self::registry::{CheckError, Mistake, check};
 pub use self::runtime::{Builder, CacheRuntime, Health, ThreadGuard};
 pub use self::settings::{CacheSettings, Settings};
 #[cfg(feature = "bincode")]

@@ -32,32 +32,53 @@ pub enum OnOutage {
     Fail,
 }
 
-/// The options that do not depend on a function's types. `docs/attributes.md` explains each.
-#[derive(Clone, Copy, Debug)]
-#[doc(hidden)]
-pub struct Policy {
-    pub wait: Duration,
-    pub lease: Duration,
-    pub max_hold: Option<Duration>,
-    pub load_timeout: Option<Duration>,
-    pub ttl: Option<Duration>,
-    pub jitter: Option<Duration>,
-    pub negative_ttl: Option<Duration>,
-    pub stale_while_revalidate: Option<Duration>,
-    pub stale_if_error: Option<Duration>,
-    pub refresh_ahead: Option<Duration>,
-    pub xfetch: Option<f64>,
-    pub local_ttl: Option<Duration>,
-    pub max_concurrent_loads: Option<u32>,
-    pub max_loads_per_second: Option<u32>,
-    pub on_wait_timeout: OnWaitTimeout,
-    pub on_outage: OnOutage,
-    pub version: u32,
-    pub read_from_replicas: bool,
-    pub local_only: bool,
-    /// Whether each value says how long it lives, so that there is no default `ttl`.
-    pub has_ttl_from: bool,
+/// Gives the macro `$generate` each option that does not depend on a function's types: its field in [`Policy`], its
+/// default, and the types that [`Cache`](crate::Cache) and [`CacheSettings`](crate::CacheSettings) take, if they have it.
+macro_rules! with_options {
+    ($generate:ident) => {
+        $generate! {
+            wait: Duration = Duration::from_secs(15), setter: Duration, setting: Duration;
+            lease: Duration = Duration::from_secs(1), setter: Duration, setting: Duration;
+            max_hold: Option<Duration> = None, setter: Duration, setting: Duration;
+            load_timeout: Option<Duration> = None, setter: Duration, setting: Duration;
+            ttl: Option<Duration> = None, setter: Duration, setting: Duration;
+            jitter: Option<Duration> = None, setter: Duration, setting: Duration;
+            negative_ttl: Option<Duration> = None, setter: Duration, setting: Duration;
+            local_ttl: Option<Duration> = None, setting: Duration;
+            stale_while_revalidate: Option<Duration> = None, setter: Duration, setting: Duration;
+            stale_if_error: Option<Duration> = None, setter: Duration, setting: Duration;
+            refresh_ahead: Option<Duration> = None, setter: Duration, setting: Duration;
+            xfetch: Option<f64> = None, setter: f64;
+            max_concurrent_loads: Option<u32> = None, setter: u32, setting: NonZeroU32;
+            max_loads_per_second: Option<u32> = None, setter: u32, setting: NonZeroU32;
+            on_wait_timeout: OnWaitTimeout = OnWaitTimeout::Fail, setter: OnWaitTimeout;
+            on_outage: OnOutage = OnOutage::Load, setter: OnOutage;
+            version: u32 = 0, setter: u32;
+            read_from_replicas: bool = false, setter: bool;
+            local_only: bool = false;
+        }
+    };
 }
+pub(crate) use with_options;
+
+macro_rules! policy {
+    ($($name:ident: $type:ty = $default:expr $(, setter: $setter:ty)? $(, setting: $setting:ty)?;)*) => {
+        /// A function's options. `docs/attributes.md` explains each.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        #[doc(hidden)]
+        pub struct Policy {
+            $(pub $name: $type,)*
+            /// Whether each value says how long it lives, so that there is no default `ttl`.
+            pub has_ttl_from: bool,
+        }
+
+        #[doc(hidden)]
+        impl Policy {
+            pub const DEFAULT: Self = Self { $($name: $default,)* has_ttl_from: false };
+        }
+    };
+}
+with_options!(policy);
 
 /// How a stored value stands for one caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,31 +109,28 @@ impl Age {
 
 #[doc(hidden)]
 impl Policy {
-    pub const DEFAULT: Self = Self {
-        wait: Duration::from_secs(15),
-        lease: Duration::from_secs(1),
-        max_hold: None,
-        load_timeout: None,
-        ttl: None,
-        jitter: None,
-        negative_ttl: None,
-        stale_while_revalidate: None,
-        stale_if_error: None,
-        refresh_ahead: None,
-        xfetch: None,
-        local_ttl: None,
-        max_concurrent_loads: None,
-        max_loads_per_second: None,
-        on_wait_timeout: OnWaitTimeout::Fail,
-        on_outage: OnOutage::Load,
-        version: 0,
-        read_from_replicas: false,
-        local_only: false,
-        has_ttl_from: false,
-    };
-
     /// A second holder does more harm than a second load, so a lock's lease outlasts longer faults.
     pub const LOCK: Self = Self { lease: Duration::from_secs(10), ..Self::DEFAULT };
+
+    /// Adds the options of the entry that a function names. The function's own lifetimes win.
+    #[inline]
+    pub(crate) fn with_entry(&self, entry: &Self) -> Self {
+        let entry_jitter = match (entry.jitter, self.ttl) {
+            // It keeps its share of the TTL, or it could swallow a shorter one.
+            (Some(jitter), Some(ttl)) => {
+                Some(ttl.min(LONGEST).mul_f64(share(jitter, entry.ttl.unwrap_or(DEFAULT_TTL))))
+            }
+            (jitter, _) => jitter,
+        };
+        Self {
+            version: entry.version,
+            local_only: entry.local_only,
+            ttl: self.ttl.or(entry.ttl),
+            jitter: self.jitter.or(entry_jitter),
+            negative_ttl: self.negative_ttl.or(entry.negative_ttl),
+            ..*self
+        }
+    }
 
     /// How long a caller follows a leader that is not loading anything that it could use.
     pub(crate) fn patience(&self) -> Duration {
@@ -148,7 +166,7 @@ impl Policy {
         let life =
             Some(chosen.map_or(longest, |chosen| chosen.min(longest))).filter(|life| !life.is_zero())?;
         // A share and not a length, so that a jitter meant for `ttl` does not swallow a shorter life.
-        let jitter = self.jitter.map_or(0.1, |jitter| jitter.div_duration_f64(nominal.max(life)).min(1.0));
+        let jitter = self.jitter.map_or(0.1, |jitter| share(jitter, nominal.max(life)));
         Some(life.mul_f64(1.0 - jitter * fastrand::f64()).max(Duration::from_millis(1)))
     }
 
@@ -204,4 +222,9 @@ impl Policy {
         });
         ahead.max(xfetch)
     }
+}
+
+/// From 0 to 1.
+fn share(jitter: Duration, ttl: Duration) -> f64 {
+    jitter.div_duration_f64(ttl).min(1.0)
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::address::{NAME_RULE, is_name};
 use crate::error::ConnectError;
-use crate::policy::Policy;
+use crate::policy::{Policy, with_options};
 
 const MIB: usize = 1024 * 1024;
 pub(crate) const DEFAULT_IN_MEMORY_BYTES: usize = 256 * MIB;
@@ -145,60 +145,89 @@ fn timeout<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Er
     duration("timeout", deserializer)
 }
 
-/// Declares each overridable option once: its field, its parser, which names it in errors, and its effect.
+/// The type of a field of [`CacheSettings`].
+trait Setting: Sized {
+    /// What the option takes.
+    type Value;
+
+    fn parse<'de, D: Deserializer<'de>>(field: &str, deserializer: D) -> Result<Option<Self>, D::Error>;
+    fn value(self) -> Self::Value;
+}
+
+impl Setting for Duration {
+    type Value = Self;
+
+    fn parse<'de, D: Deserializer<'de>>(field: &str, deserializer: D) -> Result<Option<Self>, D::Error> {
+        duration(field, deserializer).map(Some)
+    }
+
+    fn value(self) -> Self {
+        self
+    }
+}
+
+impl Setting for NonZeroU32 {
+    type Value = u32;
+
+    fn parse<'de, D: Deserializer<'de>>(field: &str, deserializer: D) -> Result<Option<Self>, D::Error> {
+        Option::deserialize(deserializer)
+            .map_err(|cause| D::Error::custom(format_args!("`{field}` needs a number above zero: {cause}")))
+    }
+
+    fn value(self) -> u32 {
+        self.get()
+    }
+}
+
 macro_rules! cache_settings {
-    (durations { $($duration:ident: $parser:literal),* } limits { $($limit:ident: $limit_parser:literal),* }) => {
+    ($($name:ident: $type:ty = $default:expr $(, setter: $setter:ty)? $(, setting: $setting:ty)?;)*) => {
+        cache_settings!($($($name: $setting,)?)*);
+    };
+    ($($name:ident: $setting:ty,)*) => {
         /// Overrides the options of the same names for every function of one cache.
         ///
         /// `local_ttl` changes only functions that have it, and `load_timeout` only those that can
         /// return a [`CacheError`](crate::CacheError). A function with no refresh option of its own
         /// refreshes inline. A zero turns a stale window, `refresh_ahead`, `negative_ttl` or `local_ttl` off.
-        #[derive(Clone, Debug, Default, Deserialize)]
-        #[serde(default, deny_unknown_fields)]
+        #[derive(Clone, Debug, Default)]
         #[non_exhaustive]
-        pub struct CacheSettings {
-            $(
-                #[doc = concat!("Overrides `", stringify!($duration), "`.")]
-                #[serde(deserialize_with = $parser)]
-                pub $duration: Option<Duration>,
-            )*
-            $(
-                #[doc = concat!("Overrides `", stringify!($limit), "`.")]
-                #[serde(deserialize_with = $limit_parser)]
-                pub $limit: Option<NonZeroU32>,
-            )*
-        }
+        pub struct CacheSettings {$(
+            #[doc = concat!("Overrides `", stringify!($name), "`.")]
+            pub $name: Option<$setting>,
+        )*}
 
-        $(
-            fn $duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-                duration(stringify!($duration), deserializer).map(Some)
+        impl<'de> Deserialize<'de> for CacheSettings {
+            #[allow(non_camel_case_types, reason = "each field has a type of its own, which names it in errors")]
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                $(
+                    #[derive(Default)]
+                    struct $name(Option<$setting>);
+
+                    impl<'de> Deserialize<'de> for $name {
+                        fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                            Setting::parse(stringify!($name), deserializer).map(Self)
+                        }
+                    }
+                )*
+
+                #[derive(Default, Deserialize)]
+                #[serde(default, deny_unknown_fields)]
+                struct CacheSettings {
+                    $($name: $name,)*
+                }
+
+                let fields = CacheSettings::deserialize(deserializer)?;
+                Ok(Self { $($name: fields.$name.0,)* })
             }
-        )*
-        $(
-            fn $limit<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<NonZeroU32>, D::Error> {
-                Option::deserialize(deserializer).map_err(|cause| {
-                    D::Error::custom(format_args!("`{}` needs a number above zero: {cause}", stringify!($limit)))
-                })
-            }
-        )*
+        }
 
         impl CacheSettings {
             #[allow(clippy::useless_conversion, reason = "only some of the policy's fields are options")]
             pub(crate) fn applied_to(&self, mut policy: Policy) -> Policy {
-                $(policy.$duration = self.$duration.map_or(policy.$duration, Into::into);)*
-                $(policy.$limit = self.$limit.map(NonZeroU32::get).or(policy.$limit);)*
+                $(policy.$name = self.$name.map_or(policy.$name, |setting| setting.value().into());)*
                 policy
             }
         }
     };
 }
-
-cache_settings! {
-    durations {
-        wait: "wait", lease: "lease", max_hold: "max_hold", load_timeout: "load_timeout",
-        ttl: "ttl", jitter: "jitter", negative_ttl: "negative_ttl", local_ttl: "local_ttl",
-        stale_while_revalidate: "stale_while_revalidate", stale_if_error: "stale_if_error",
-        refresh_ahead: "refresh_ahead"
-    }
-    limits { max_concurrent_loads: "max_concurrent_loads", max_loads_per_second: "max_loads_per_second" }
-}
+with_options!(cache_settings);

@@ -64,6 +64,14 @@ copy_for_any!(Cloner<X>, Types<T, E>);
 pub(crate) use copy_for_any;
 
 impl<T, E> Types<T, E> {
+    /// For a call that no macro has looked at, so that nothing more is known of its error.
+    pub(crate) fn by_hand((format, local): (Format<T>, Option<Cloner<T>>)) -> Self
+    where
+        E: From<CacheError>,
+    {
+        Self { format, local, fail: Some(E::from), errors: None, is_not_found: None }
+    }
+
     /// `Ok(None)` is "not found", for a caller that `can_be_not_found`. Either kind of absence stands in for
     /// the other, so that functions with different signatures can share entries.
     #[inline]

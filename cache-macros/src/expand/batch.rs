@@ -1,6 +1,6 @@
 //! `#[distributed_cacheable_batch]`
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Ident, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::Type;
 use syn::spanned::Spanned;
@@ -17,17 +17,17 @@ impl Expansion<'_> {
         let is_ids = |argument: &&Argument| each.is_over(&argument.name);
         let ids = self.function.arguments.iter().find(is_ids).expect("validation finds the argument");
 
-        let (private, variable) = (&self.private, &each.variable);
+        let (private, items) = (&self.private, self.items(&each.variable));
         let (site, types, when) = (self.site(), self.types(&quote!(__rows.value())), self.when());
-        let (rows, item, ttl_of, body) = (self.rows(), self.item(), self.ttl_of(), self.block());
+        let (rows, ttl_of, body) = (self.rows(), self.ttl_of(), self.block());
         let (all_ids, missing_ids) = self.ids(ids);
         quote! {
             #site
             let __rows = #rows;
-            #types
             #when
             let __ids = #all_ids;
-            let __items = __ids.items(__when, |#variable| #item);
+            #items
+            #types
             __returns.output(
                 #private::batch(__site, __ids, __items, __rows, __types, #ttl_of, move |__missing| {
                     __returns.lift(async move {
@@ -38,6 +38,22 @@ impl Expansion<'_> {
                 })
                 .await,
             )
+        }
+    }
+
+    /// Binds `__items`, and with `entry` also `__site`, for which it takes at least one id.
+    fn items(&self, variable: &Ident) -> TokenStream {
+        let Some(entry) = &self.options.entry else {
+            let item = self.item();
+            return quote!(let __items = __ids.items(__when, |#variable| #item););
+        };
+        let (entry, site) = (self.entry(entry), Self::site_of_declaration());
+        quote! {
+            let ::core::option::Option::Some((__declaration, __items)) = __ids.entries(|#variable| #entry) else {
+                return __returns.output(::core::result::Result::Ok(__rows.none()));
+            };
+            let __items = __when.then_some(__items);
+            #site
         }
     }
 

@@ -12,7 +12,7 @@ impl Expansion<'_> {
     /// `cached(site, item, types, not_found, ttl_of, move || async move { body }).await`
     pub(super) fn cacheable(&self) -> TokenStream {
         let (site, types, when) = (self.site(), self.types(&quote!(__returns.value())), self.when());
-        let (item, not_found) = (self.item(), self.not_found());
+        let (entry, item, not_found) = (self.open_entry(), self.item(), self.not_found());
         let call = if self.options.refreshes_in_background(self.attribute) {
             self.call_with_refresh()
         } else {
@@ -21,6 +21,7 @@ impl Expansion<'_> {
         };
         quote! {
             #site
+            #entry
             #types
             #when
             let __item = if __when { ::core::option::Option::Some(#item) } else { ::core::option::Option::None };
@@ -41,7 +42,7 @@ impl Expansion<'_> {
     fn call_with_refresh(&self) -> TokenStream {
         let (private, ttl_of, body) = (&self.private, self.ttl_of(), self.rebound_body());
         let arguments = self.options.arguments_of_refresh(self.function);
-        let item = self.item_again(&arguments);
+        let check = self.check_again(&arguments);
         let (taken, patterns) = (arguments.iter().map(|a| take(a)), arguments.iter().map(|a| rebinding(a)));
 
         let [mut names, mut generics, mut types, mut copies, mut lent] = [const { Vec::new() }; 5];
@@ -89,7 +90,7 @@ impl Expansion<'_> {
             }
             let __arguments = (#(#taken,)*);
             let __body = __infer(&__arguments, async |__check, #(#[allow(unused_variables)] #patterns),*| {
-                let __pause = __check.render(|| #item);
+                let __pause = #check;
                 __pause.await;
                 #body
             });
@@ -109,16 +110,20 @@ impl Expansion<'_> {
         })
     }
 
-    /// The key and tags from these arguments. `None` if they need others, in which case they make no call.
-    fn item_again(&self, arguments: &[&Argument]) -> TokenStream {
+    /// Gives `__check` the key and tags from these arguments, or `None` if they need others and so make no call.
+    fn check_again(&self, arguments: &[&Argument]) -> TokenStream {
+        if let Some(entry) = &self.options.entry {
+            let entry = rename_self(self.entry(entry));
+            return quote!(__check.render_entry(|| #entry));
+        }
         let is_at_hand = |argument: &Argument| {
             arguments.iter().any(|taken| taken.name == argument.name)
-                || !self.options.templates().any(|template| template.uses(&argument.name))
+                || !self.options.is_keyed_or_tagged(&argument.name)
         };
         if !self.function.arguments.iter().all(is_at_hand) {
-            return quote!(::core::option::Option::None);
+            return quote!(__check.render(|| ::core::option::Option::None));
         }
         let item = rename_self(self.item());
-        quote!(::core::option::Option::Some(#item))
+        quote!(__check.render(|| ::core::option::Option::Some(#item)))
     }
 }

@@ -48,7 +48,7 @@ impl Expansion<'_> {
     }
 
     fn is_in_key(&self, argument: &Argument) -> bool {
-        self.options.key.as_ref().is_some_and(|key| key.uses(&argument.name))
+        self.options.is_keyed(&argument.name)
             || self.options.each.as_ref().is_some_and(|each| each.is_over(&argument.name))
     }
 }

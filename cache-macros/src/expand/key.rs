@@ -1,13 +1,15 @@
 //! Templates to code that builds a key.
 
 use proc_macro2::{Ident, TokenStream};
-use quote::{quote, quote_spanned};
+use quote::{ToTokens, quote, quote_spanned};
 use syn::parse::{ParseStream, Parser};
+use syn::spanned::Spanned;
 use syn::{Path, Result, Token};
 
 use super::Expansion;
-use crate::parse::{Part, Placeholder, Template};
-use crate::tokens::{at, relocate};
+use super::registration::possible_tag;
+use crate::parse::{Expression, Part, Placeholder, Tag, Template};
+use crate::tokens::{self, at, relocate};
 
 pub fn cache_key(input: TokenStream) -> Result<TokenStream> {
     let parser = |input: ParseStream| {
@@ -19,7 +21,9 @@ pub fn cache_key(input: TokenStream) -> Result<TokenStream> {
                 input.error("`cache_key!` takes only a template: name the variables in it, as in \"{id}\"")
             );
         }
-        Ok(render(&quote!(#krate::__private), &template))
+        let private = quote!(#krate::__private);
+        let (registration, key) = (possible_tag(&private, &template), render(&private, &template));
+        Ok(quote!({ #registration #key }))
     };
     parser.parse2(input)
 }
@@ -85,10 +89,46 @@ impl Expansion<'_> {
 
     /// The key with its tags.
     pub(super) fn item(&self) -> TokenStream {
+        if self.options.entry.is_some() {
+            return quote!(__entry_item);
+        }
         let private = &self.private;
         let write = |placeholder: &Placeholder| write_checked(private, placeholder);
         let key = self.options.key.as_ref().map(|key| render_with(private, key, write));
-        let tags = self.options.tags().iter().map(|tag| render(private, tag));
+        let tags = self.options.tags().iter().map(|tag| match tag {
+            Tag::Template(template) => render(private, template),
+            Tag::Key(expression) => self.tag(expression),
+        });
         quote!(#private::Item { key: #key, tags: ::std::vec![#(#tags),*] })
+    }
+
+    pub(super) fn tag(&self, tag: &Expression) -> TokenStream {
+        let span = at(tag.expr.span());
+        let (private, value) = (relocate(&self.private, span), self.evaluate(tag));
+        quote_spanned!(span=> #private::tag(&(#value)))
+    }
+
+    /// The expression, with the variable of `each` by value, as a function such as `title(id)` takes it.
+    pub(super) fn evaluate(&self, expression: &Expression) -> TokenStream {
+        let (private, expr) = (&self.private, self.with_result(&expression.expr));
+        let Some(variable) = self.options.each.as_ref().map(|each| &each.variable) else { return expr };
+        if !expression.places.iter().any(|place| place.is_in(variable) && !place.has_fields()) {
+            return expr;
+        }
+        quote!({
+            let #variable = #private::Probe::of(&#variable).by_value(#variable);
+            #expr
+        })
+    }
+
+    /// Makes `result` mean an eviction's generated variable, even if a `macro_rules!` passed the code in.
+    pub(super) fn with_result(&self, code: &impl ToTokens) -> TokenStream {
+        let Some(result) = self.function.result_variable() else { return code.to_token_stream() };
+        tokens::map(code.to_token_stream(), &mut |mut token| {
+            if result == token.to_string() {
+                token.set_span(result.span().located_at(token.span()));
+            }
+            token
+        })
     }
 }

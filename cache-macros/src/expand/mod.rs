@@ -6,10 +6,12 @@
 mod batch;
 mod body;
 mod cacheable;
+mod entry;
 mod evict;
 mod instance;
 mod key;
 mod not_found;
+mod registration;
 mod site;
 
 use proc_macro2::TokenStream;
@@ -31,13 +33,21 @@ struct Expansion<'a> {
 
 pub fn attribute(attribute: Attribute, options: &Options, function: &Function) -> TokenStream {
     let expansion = Expansion { attribute, options, function, private: options.private() };
-    let mut item = function.with_body(match attribute {
+    let statements = match attribute {
         Attribute::Cacheable => expansion.cacheable(),
         Attribute::Batch => expansion.batch(),
         Attribute::Evict => expansion.evict(),
         Attribute::Put => expansion.put(),
         Attribute::Lock => expansion.lock(),
-    });
+        Attribute::Entry => expansion.declaration(),
+    };
+    let registration = expansion.registration();
+    let mut item = function.with_body(quote!(#registration #statements));
+    if attribute == Attribute::Entry {
+        // The generated body only borrows the parameters, and may not need those that are skipped.
+        let lints = quote!(unused_variables, clippy::needless_pass_by_value, clippy::unused_self);
+        item.attrs.insert(0, parse_quote!(#[allow(#lints)]));
+    }
     if function.arguments.iter().any(Argument::is_underscored) {
         item.attrs.insert(0, parse_quote!(#[allow(clippy::used_underscore_binding)]));
     }
@@ -49,9 +59,10 @@ impl Expansion<'_> {
     fn put(&self) -> TokenStream {
         let (private, body, item, hold) = (&self.private, self.lift(&self.body()), self.item(), self.hold());
         let (site, types, ttl_of) = (self.site(), self.types(&quote!(__returns.value())), self.ttl_of());
-        let when = self.when();
+        let (entry, when) = (self.open_entry(), self.when());
         quote! {
             #site
+            #entry
             #types
             #when
             let __item = #item;

@@ -78,6 +78,11 @@ impl Expansion<'_> {
         let on_outage = options.on_outage.iter().map(|choice| choice.variant());
         let constness = options.policy().all(|setting| setting.is_const).then(|| quote!(const));
         let has_ttl_from = options.ttl_from.is_some().then(|| quote!(has_ttl_from: true,));
+        // This function could not make its error from a stored absence, so it takes no `negative_ttl` from its entry.
+        let stores_no_absence =
+            options.entry.is_some() && options.not_found_if.is_some() && options.not_found.is_none();
+        let negative_ttl = stores_no_absence
+            .then(|| quote!(negative_ttl: ::core::option::Option::Some(::core::time::Duration::ZERO),));
         let defaults = if self.attribute == Attribute::Lock { quote!(LOCK) } else { quote!(DEFAULT) };
         quote! {
             let __policy = &#constness {
@@ -86,6 +91,7 @@ impl Expansion<'_> {
                     #(on_wait_timeout: #private::OnWaitTimeout::#on_wait_timeout,)*
                     #(on_outage: #private::OnOutage::#on_outage,)*
                     #has_ttl_from
+                    #negative_ttl
                     ..#private::Policy::#defaults
                 }
             };
@@ -110,15 +116,21 @@ impl Expansion<'_> {
         }
     }
 
-    /// Binds `__returns` and `__site`.
+    /// Binds `__returns` and `__site`. With `entry`, the site has to wait for [`Self::site_of_declaration`].
     pub(super) fn site(&self) -> TokenStream {
         let (returns, runtime, policy) = (self.returns(), self.runtime(), self.policy());
         let (private, cache, instance) = (&self.private, self.cache(), self.instance());
+        let site = match self.options.entry {
+            Some(_) => quote!(let __instance = #instance;),
+            None => quote! {
+                let __site = #private::Site { runtime: __runtime, cache: #cache, policy: __policy, instance: #instance };
+            },
+        };
         quote! {
             #returns
             #runtime
             #policy
-            let __site = #private::Site { runtime: __runtime, cache: #cache, policy: __policy, instance: #instance };
+            #site
         }
     }
 
@@ -130,27 +142,42 @@ impl Expansion<'_> {
 
     /// Binds `__types`, and for [`Self::lift`] `__format`. `value` is the runtime's `Probe` of what one entry holds.
     pub(super) fn types(&self, value: &TokenStream) -> TokenStream {
-        let (private, options, none) = (&self.private, self.options, quote!(::core::option::Option::None));
+        let (private, none) = (&self.private, quote!(::core::option::Option::None));
         let fail = self.fail().unwrap_or_else(|| none.clone());
         let errors =
-            if may_borrow(&self.function.output) { none.clone() } else { quote!(__returns.error().cloner()) };
-        let format_and_local = match (name_of(&options.local_only), name_of(&options.local_ttl)) {
-            (Some(name), _) => relocate(&quote!(#value.local_only()), name.span()),
-            (None, local_ttl) => {
-                let format = self.format(value);
-                let local = local_ttl.map_or(none, |name| relocate(&quote!(#value.local()), name.span()));
-                quote!((#format, #local))
-            }
-        };
-        let format = options.lossy.as_ref().map(|_| quote!(let __format = __types.format;));
+            if may_borrow(&self.function.output) { none } else { quote!(__returns.error().cloner()) };
+        let storage = self.storage(value);
+        let format = self.may_be_lossy().then(|| quote!(let __format = __types.format;));
         let is_not_found = self.is_not_found();
         quote! {
             let __types = {
-                let (__format, __local) = #format_and_local;
+                let (__format, __local) = #storage;
                 #private::Types { format: __format, local: __local, fail: #fail, errors: #errors, is_not_found: #is_not_found }
             };
             #format
         }
+    }
+
+    /// How a value is stored, and how it is copied if it is kept in this process.
+    pub(super) fn storage(&self, value: &TokenStream) -> TokenStream {
+        if let Some(name) = name_of(&self.options.local_only) {
+            return relocate(&quote!(#value.local_only()), name.span());
+        }
+        let local = match name_of(&self.options.local_ttl) {
+            Some(name) => relocate(&quote!(#value.local()), name.span()),
+            None => quote!(::core::option::Option::None),
+        };
+        if self.options.entry.is_some() {
+            let storage = relocate(&quote!(__declaration.storage), self.function.output.span());
+            let value = relocate(value, self.function.output.span());
+            return quote_spanned!(at(self.function.output.span())=> #storage(#value, #local));
+        }
+        let format = self.format(value);
+        quote!((#format, #local))
+    }
+
+    fn may_be_lossy(&self) -> bool {
+        self.options.lossy.is_some() || self.options.entry.is_some()
     }
 
     /// How a value is encoded, and compared with its decoded copy.
@@ -177,7 +204,7 @@ impl Expansion<'_> {
     /// The body as a future of a `Result`. With `lossy`, its value becomes what a reader would get.
     pub(super) fn lift(&self, body: &TokenStream) -> TokenStream {
         let lifted = quote!(__returns.lift(#body));
-        if self.options.lossy.is_some() { quote!(__format.map_body(#lifted)) } else { lifted }
+        if self.may_be_lossy() { quote!(__format.map_body(#lifted)) } else { lifted }
     }
 
     /// The built-in codecs need no import.
@@ -232,7 +259,7 @@ impl Expansion<'_> {
 }
 
 /// Whether the path goes through a type, as `Self::NAME` does.
-fn is_associated(constant: &Expr) -> bool {
+pub(super) fn is_associated(constant: &Expr) -> bool {
     let Expr::Path(path) = constant else { return false };
     let mut owners = path.path.segments.iter().rev().skip(1);
     path.qself.is_some() || owners.any(|owner| owner.ident.to_string().starts_with(char::is_uppercase))

@@ -9,7 +9,7 @@ use syn::{
     parse_quote, parse_quote_spanned,
 };
 
-use super::{Place, bail, cfg, uses};
+use super::{Place, bail, cfg, declaration, uses};
 use crate::attribute::Attribute;
 use crate::tokens::{flatten, unraw};
 
@@ -18,7 +18,7 @@ pub struct Function {
     pub arguments: Vec<Argument>,
     /// The arguments that `#[cfg]` leaves out of this build.
     absent: Vec<Argument>,
-    /// What the function's future resolves to.
+    /// What the function's future resolves to, or the `T` of its `Entry<T>`.
     pub output: Type,
     pub body: Block,
     /// The statements with which `#[async_trait]` destructures arguments. They must precede the key.
@@ -43,10 +43,11 @@ pub enum Passing {
 
 impl Function {
     pub fn parse(attribute: Attribute, tokens: TokenStream) -> Result<Self> {
-        let mut item: ItemFn = syn::parse2(tokens.clone()).map_err(|_| not_a_function(attribute, tokens))?;
-        let (Some(output), Some(body)) = (output_of(&item), body_of(&mut item).cloned()) else {
-            bail!(item.sig.fn_token, "`#[{}]` talks to Redis, so it needs an `async fn`", attribute.name());
+        let (mut item, output) = match attribute {
+            Attribute::Entry => declaration::parse(tokens)?,
+            _ => parse_async(attribute, tokens)?,
         };
+        let body = body_of(&mut item).clone();
         let mut function =
             Self { item, arguments: Vec::new(), absent: Vec::new(), output, body, destructuring: Vec::new() };
         for input in function.item.sig.inputs.clone() {
@@ -92,9 +93,7 @@ impl Function {
     /// What the body uses, together with any statements before the `async` block of a plain `fn`.
     pub fn uses(&self) -> Vec<Place> {
         let mut item = self.item.clone();
-        if let Some(body) = body_of(&mut item) {
-            body.clone_from(&self.body);
-        }
+        body_of(&mut item).clone_from(&self.body);
         uses::in_block(&item.block)
     }
 
@@ -106,10 +105,9 @@ impl Function {
     /// The function with `statements` in place of its body.
     pub fn with_body(&self, statements: TokenStream) -> ItemFn {
         let mut item = self.item.clone();
-        if let Some(body) = body_of(&mut item) {
-            body.stmts.clone_from(&self.destructuring);
-            body.stmts.push(Stmt::Expr(Expr::Verbatim(statements), None));
-        }
+        let body = body_of(&mut item);
+        body.stmts.clone_from(&self.destructuring);
+        body.stmts.push(Stmt::Expr(Expr::Verbatim(statements), None));
         item
     }
 }
@@ -166,11 +164,19 @@ pub fn has_impl_trait(ty: &Type) -> bool {
     flatten(ty).iter().any(|token| matches!(token, TokenTree::Ident(ident) if ident == "impl"))
 }
 
-fn bare(ty: &Type) -> &Type {
+pub(super) fn bare(ty: &Type) -> &Type {
     match ty {
         Type::Group(group) => bare(&group.elem),
         _ => ty,
     }
+}
+
+fn parse_async(attribute: Attribute, tokens: TokenStream) -> Result<(ItemFn, Type)> {
+    let mut item: ItemFn = syn::parse2(tokens.clone()).map_err(|_| not_a_function(attribute, tokens))?;
+    let (Some(output), Some(_)) = (output_of(&item), async_body_of(&mut item)) else {
+        bail!(item.sig.fn_token, "`#[{}]` talks to Redis, so it needs an `async fn`", attribute.name());
+    };
+    Ok((item, output))
 }
 
 fn not_a_function(attribute: Attribute, tokens: TokenStream) -> Error {
@@ -184,9 +190,17 @@ fn not_a_function(attribute: Attribute, tokens: TokenStream) -> Error {
     }
 }
 
+/// The block that an attribute replaces.
+fn body_of(item: &mut ItemFn) -> &mut Block {
+    if async_body_of(item).is_none() {
+        return &mut item.block;
+    }
+    async_body_of(item).expect("it was just found")
+}
+
 /// The block of an `async fn`, or of the `async move { … }` or `Box::pin(async move { … })` that a plain `fn`
 /// ends in. The latter is what `#[async_trait]` leaves, since it expands first.
-fn body_of(item: &mut ItemFn) -> Option<&mut Block> {
+fn async_body_of(item: &mut ItemFn) -> Option<&mut Block> {
     fn async_block(expr: &mut Expr) -> Option<&mut Block> {
         match expr {
             Expr::Async(future) => Some(&mut future.block),

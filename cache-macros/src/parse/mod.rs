@@ -2,6 +2,8 @@
 
 mod borrows;
 pub mod cfg;
+mod declaration;
+mod expression;
 mod function;
 mod options;
 mod place;
@@ -12,6 +14,8 @@ pub mod uses;
 mod value;
 
 pub use borrows::{Copying, holds_borrow};
+pub use declaration::supply_body;
+pub use expression::{Expression, Tag};
 pub use function::{Argument, Function, Passing, has_impl_trait};
 pub use options::Options;
 pub use place::Place;

@@ -6,13 +6,12 @@ use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::{Error, Expr, Path, Result, Token, Type};
 
+use super::expression::entry;
 use super::setting::{Setting, duration, float, integer, positive, some, switch};
 use super::value::Word::{Background, Fail, Inline, Load, Stale};
-use super::value::{
-    Choice, Each, Given, cache_name, chosen, each, expr, flag, one_of, places, plain, templates,
-};
-use super::{Argument, Function, Place, Template, bail};
-use crate::attribute::Attribute::{self, Batch, Cacheable, Evict, Lock, Put};
+use super::value::{Choice, Each, Given, cache_name, chosen, each, expr, flag, one_of, places, plain, tags};
+use super::{Argument, Expression, Function, Place, Tag, Template, bail};
+use crate::attribute::Attribute::{self, Batch, Cacheable, Entry, Evict, Lock, Put};
 use crate::tokens::{mentions, suggest};
 
 /// Each line gives an option's field and type, its parser, and the attributes that take it. An option in
@@ -50,37 +49,38 @@ macro_rules! options {
 
 options! {
     code {
-        cache: Expr = cache_name, [Cacheable, Batch, Put, Evict];
+        cache: Expr = cache_name, [Cacheable, Batch, Put, Evict, Entry];
         key: Template = plain, Attribute::ALL;
-        skip: Vec<Place> = places, [Cacheable, Batch];
-        tags: Vec<Template> = templates, [Cacheable, Batch, Put, Evict];
+        entry: Expression = entry, [Cacheable, Batch, Put, Evict];
+        skip: Vec<Place> = places, [Cacheable, Batch, Entry];
+        tags: Vec<Tag> = tags, [Cacheable, Batch, Put, Evict, Entry];
         each: Each = each, [Batch, Evict];
         key_of: Expr = expr, [Batch];
         all: () = flag, [Evict];
         only_on_ok: () = flag, [Evict];
-        when: Expr = expr, [Cacheable, Batch, Put];
+        when: Expr = expr, [Cacheable, Batch, Put, Evict];
         unless: Expr = expr, [Cacheable, Batch, Put];
         ttl_from: Expr = expr, [Cacheable, Batch, Put];
-        codec: Type = plain, [Cacheable, Batch, Put];
-        lossy: () = flag, [Cacheable, Batch, Put];
+        codec: Type = plain, [Cacheable, Batch, Put, Entry];
+        lossy: () = flag, [Cacheable, Batch, Put, Entry];
         not_found: Expr = expr, [Cacheable];
         not_found_if: Expr = expr, [Cacheable];
         map_err: Expr = expr, [Cacheable, Batch, Lock];
         on_wait_timeout: Choice = one_of(&[Fail, Load]), [Cacheable, Batch];
         on_outage: Choice = one_of(&[Load, Stale, Fail]), [Cacheable, Batch];
         refresh: Choice = one_of(&[Background, Inline]), [Cacheable];
-        runtime: Expr = expr, Attribute::ALL;
+        runtime: Expr = expr, [Cacheable, Batch, Evict, Put, Lock];
         krate as "crate": Path = plain, Attribute::ALL;
     }
     policy {
-        version = integer, [Cacheable, Batch, Put];
+        version = integer, [Cacheable, Batch, Put, Entry];
         wait = duration, [Cacheable, Batch, Lock];
         lease = positive(duration), [Cacheable, Batch, Lock];
         max_hold = some(positive(duration)), [Cacheable, Batch];
         load_timeout = some(positive(duration)), [Cacheable, Batch];
-        ttl = some(positive(duration)), [Cacheable, Batch, Put];
-        jitter = some(duration), [Cacheable, Batch, Put];
-        negative_ttl = some(positive(duration)), [Cacheable, Batch, Put];
+        ttl = some(positive(duration)), [Cacheable, Batch, Put, Entry];
+        jitter = some(duration), [Cacheable, Batch, Put, Entry];
+        negative_ttl = some(positive(duration)), [Cacheable, Batch, Put, Entry];
         stale_while_revalidate = some(positive(duration)), [Cacheable, Batch, Put];
         stale_if_error = some(positive(duration)), [Cacheable, Batch, Put];
         refresh_ahead = some(positive(duration)), [Cacheable, Batch];
@@ -89,7 +89,7 @@ options! {
         max_loads_per_second = some(positive(integer)), [Cacheable, Batch];
         local_ttl = some(positive(duration)), [Cacheable, Batch];
         read_from_replicas = switch, [Cacheable, Batch];
-        local_only = switch, [Cacheable, Batch];
+        local_only = switch, [Cacheable, Batch, Entry];
     }
 }
 
@@ -151,18 +151,41 @@ impl Options {
         self.skip.as_ref().map_or(&[], |skip| skip)
     }
 
-    pub fn tags(&self) -> &[Template] {
+    pub fn tags(&self) -> &[Tag] {
         self.tags.as_ref().map_or(&[], |tags| tags)
     }
 
-    /// The key and the tags.
+    /// The key, and the tags that are templates.
     pub fn templates(&self) -> impl Iterator<Item = &Template> {
-        self.key.as_deref().into_iter().chain(self.tags())
+        self.key.as_deref().into_iter().chain(self.tags().iter().filter_map(Tag::template))
     }
 
     pub fn templates_mut(&mut self) -> impl Iterator<Item = &mut Template> {
         let tags = self.tags.iter_mut().flat_map(|tags| &mut tags.value);
+        let tags =
+            tags.filter_map(|tag| if let Tag::Template(template) = tag { Some(template) } else { None });
         self.key.iter_mut().map(|key| &mut key.value).chain(tags)
+    }
+
+    /// The entry, and the tags that are expressions.
+    pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        self.entry.as_deref().into_iter().chain(self.tags().iter().filter_map(Tag::expression))
+    }
+
+    /// The variables and fields that the key or the entry reads.
+    pub fn keyed(&self) -> impl Iterator<Item = &Place> {
+        let in_entry = self.entry.iter().flat_map(|entry| &entry.places);
+        self.key.iter().flat_map(|key| key.places()).chain(in_entry)
+    }
+
+    pub fn is_keyed(&self, name: &Ident) -> bool {
+        self.keyed().any(|place| place.is_in(name))
+    }
+
+    /// Whether the key, the entry or a tag reads this variable.
+    pub fn is_keyed_or_tagged(&self, name: &Ident) -> bool {
+        self.templates().any(|template| template.uses(name))
+            || self.expressions().any(|expression| expression.uses(name))
     }
 
     /// Whether the runtime reloads an entry which it could still serve.
@@ -177,10 +200,10 @@ impl Options {
     /// The arguments that a background refresh takes along: the body's, and the key's if a call in it has to be
     /// made again there.
     pub fn arguments_of_refresh<'a>(&self, function: &'a Function) -> Vec<&'a Argument> {
-        let has_calls = self.templates().any(|template| template.text.contains('('));
+        let has_calls = self.templates().any(|template| template.text.contains('('))
+            || self.expressions().next().is_some();
         let is_needed = |argument: &&Argument| {
-            mentions(&function.body, &argument.name)
-                || (has_calls && self.templates().any(|template| template.uses(&argument.name)))
+            mentions(&function.body, &argument.name) || (has_calls && self.is_keyed_or_tagged(&argument.name))
         };
         function.arguments.iter().filter(is_needed).collect()
     }

@@ -8,7 +8,7 @@ use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
 use syn::{Error, Expr, ExprLit, Lit, Result, Token, bracketed, parenthesized, token};
 
-use super::{Place, Template, bail, ungroup};
+use super::{Place, Tag, bail, ungroup};
 
 pub const CACHE_NAME_RULE: &str = "a cache name is 1 to 100 ASCII letters, digits, `_`, `.` or `-`";
 
@@ -94,7 +94,7 @@ pub fn cache_name(name: &Ident, input: ParseStream) -> Result<Expr> {
     }
 }
 
-pub fn templates(name: &Ident, input: ParseStream) -> Result<Vec<Template>> {
+pub fn tags(name: &Ident, input: ParseStream) -> Result<Vec<Tag>> {
     equals(name, input)?;
     if !input.peek(token::Bracket) {
         bail!(name, "write a list: `{name} = [\"user:{{id}}\"]`");

@@ -3,15 +3,17 @@
 use syn::{Error, Result};
 
 use crate::attribute::Attribute;
-use crate::parse::{Function, Options, Place, Template};
+use crate::parse::{Function, Options, Place};
 
 /// `function` must be as its author wrote it, without the code that the attributes below add.
 pub fn check(attribute: Attribute, options: &Options, function: &Function) -> Result<()> {
-    let (Attribute::Cacheable | Attribute::Batch, Some(key)) = (attribute, &options.key) else {
-        return Ok(());
+    let uses = match attribute {
+        Attribute::Cacheable | Attribute::Batch => function.uses(),
+        // Its readers take whatever they pass to it to be in the key.
+        Attribute::Entry => function.arguments.iter().map(|argument| Place::of(&argument.name)).collect(),
+        Attribute::Evict | Attribute::Put | Attribute::Lock => return Ok(()),
     };
-    let coverage = Coverage { key, skipped: options.skipped() };
-    let (uses, mut missing) = (function.uses(), Vec::new());
+    let (coverage, mut missing) = (Coverage { attribute, options }, Vec::new());
     for argument in &function.arguments {
         if options.each.as_ref().is_some_and(|each| each.is_over(&argument.name)) {
             continue;
@@ -31,14 +33,14 @@ pub fn check(attribute: Attribute, options: &Options, function: &Function) -> Re
 }
 
 struct Coverage<'a> {
-    key: &'a Template,
-    skipped: &'a [Place],
+    attribute: Attribute,
+    options: &'a Options,
 }
 
 impl Coverage<'_> {
     /// What to add to the key or to `skip` for this use, if anything.
     fn missing_for(&self, used: &Place) -> Option<Place> {
-        let declared = || self.key.places().chain(self.skipped);
+        let declared = || self.options.keyed().chain(self.options.skipped());
         // With `{user.id}` in the key, `load(user)` is taken to depend on the id alone.
         if declared().any(|place| place.contains(used)) || self.names_part_of(used) {
             return None;
@@ -49,14 +51,14 @@ impl Coverage<'_> {
     }
 
     fn names_part_of(&self, place: &Place) -> bool {
-        self.key.places().any(|keyed| place.contains(keyed))
+        self.options.keyed().any(|keyed| place.contains(keyed))
     }
 
     fn explain(&self, missing: &[Place]) -> String {
-        let (mut names, mut placeholders, mut skip) = (Vec::new(), Vec::new(), self.skipped.to_vec());
-        if !self.key.text.is_empty() {
-            placeholders.push(self.key.text.clone());
-        }
+        let (mut names, mut placeholders, mut skip) =
+            (Vec::new(), Vec::new(), self.options.skipped().to_vec());
+        placeholders
+            .extend(self.options.key.iter().map(|key| key.text.clone()).filter(|key| !key.is_empty()));
         let (mut key_note, mut skip_note) = ("", "");
         for place in missing {
             // A field in the key stands for its argument, so only the field is worth naming.
@@ -81,12 +83,16 @@ impl Coverage<'_> {
             skip.retain(|other| !skipped.contains(other));
             skip.push(skipped);
         }
+        let user = if self.attribute == Attribute::Entry { "the entry takes" } else { "the body uses" };
+        let (key, fix) = match self.options.entry {
+            Some(_) => ("entry", "entry's parameters".to_owned()),
+            None => ("key", format!("key: `key = {:?}`{key_note}", placeholders.join(":"))),
+        };
         format!(
-            "the body uses `{}`, which the key leaves out, so one caller could get another's value\n\
-             add what changes the value to the key: `key = {:?}`{key_note}\n\
+            "{user} `{}`, which the {key} leaves out, so one caller could get another's value\n\
+             add what changes the value to the {fix}\n\
              or skip what does not: `skip({})`{skip_note}",
             names.join("`, `"),
-            placeholders.join(":"),
             skip.iter().map(Place::to_string).collect::<Vec<_>>().join(", "),
         )
     }

@@ -15,6 +15,7 @@ const DEFAULT_TTL: f64 = 600.0;
 
 /// Also writes the key where it was left out, and binds the templates to the arguments.
 pub fn check(attribute: Attribute, options: &mut Options, function: &Function) -> Result<()> {
+    check_beside_entry(attribute, options)?;
     check_required(attribute, options)?;
     check_against_ttl(options)?;
     check_combinations(options)?;
@@ -24,16 +25,44 @@ pub fn check(attribute: Attribute, options: &mut Options, function: &Function) -
         Attribute::Cacheable => check_refreshable(options, function),
         Attribute::Batch => check_batch(options, function),
         Attribute::Evict => check_eviction(options, function),
-        Attribute::Put | Attribute::Lock => Ok(()),
+        Attribute::Put | Attribute::Lock | Attribute::Entry => Ok(()),
+    }
+}
+
+/// What an entry's readers and writers must agree on is said only in its declaration.
+fn check_beside_entry(attribute: Attribute, options: &Options) -> Result<()> {
+    if options.entry.is_none() {
+        return Ok(());
+    }
+    if let Some(all) = name_of(&options.all) {
+        bail!(all, "`entry` is one key, and `all` is every key of a `cache`: keep one");
+    }
+    // An eviction's tags are more to evict.
+    let tags = if attribute == Attribute::Evict { None } else { name_of(&options.tags) };
+    let declared = [
+        name_of(&options.cache),
+        name_of(&options.key),
+        tags,
+        name_of(&options.version),
+        name_of(&options.codec),
+        name_of(&options.lossy),
+        name_of(&options.local_only),
+    ];
+    match declared.into_iter().flatten().next() {
+        Some(name) => {
+            bail!(name, "with `entry`, `{name}` comes from the `#[cache_entry]`: give it only there")
+        }
+        None => Ok(()),
     }
 }
 
 fn check_required(attribute: Attribute, options: &Options) -> Result<()> {
-    let cache = (options.cache.is_some(), "cache = \"name\"");
+    let has_entry = options.entry.is_some();
+    let cache = (options.cache.is_some() || has_entry, "cache = \"name\"");
     let required: &[_] = match attribute {
-        Attribute::Cacheable => &[cache],
+        Attribute::Cacheable | Attribute::Entry => &[cache],
         Attribute::Batch => &[cache, (options.each.is_some(), "each(id in ids)")],
-        Attribute::Put => &[cache, (options.key.is_some(), "key = \"{id}\"")],
+        Attribute::Put => &[cache, (options.key.is_some() || has_entry, "key = \"{id}\"")],
         Attribute::Lock => &[(options.key.is_some(), "key = \"name:{id}\"")],
         Attribute::Evict if options.key.is_some() || options.all.is_some() => &[cache],
         Attribute::Evict => &[],
@@ -47,8 +76,8 @@ fn check_required(attribute: Attribute, options: &Options) -> Result<()> {
 fn check_against_ttl(options: &Options) -> Result<()> {
     let (ttl, described) = match (&options.ttl, &options.ttl_from) {
         (Some(ttl), _) => (ttl.amount, "`ttl`"),
-        (None, Some(_)) => (None, "`ttl`"),
-        (None, None) => (Some(DEFAULT_TTL), "`ttl`, which is `10m` by default"),
+        (None, None) if options.entry.is_none() => (Some(DEFAULT_TTL), "`ttl`, which is `10m` by default"),
+        (None, _) => (None, "`ttl`"),
     };
     let Some(ttl) = ttl else { return Ok(()) };
     if let Some(jitter) = &options.jitter
@@ -147,9 +176,16 @@ fn check_refreshable(options: &Options, function: &Function) -> Result<()> {
 }
 
 fn check_batch(options: &Options, function: &Function) -> Result<()> {
-    let (Some(each), Some(key)) = (&options.each, &options.key) else { return Ok(()) };
+    let Some(each) = &options.each else { return Ok(()) };
     let variable = &each.variable;
-    if !key.uses(variable) {
+    if let Some(entry) = &options.entry
+        && !entry.uses(variable)
+    {
+        bail!(entry.expr, "all ids would share one entry: pass `{variable}` to it");
+    }
+    if let Some(key) = &options.key
+        && !key.uses(variable)
+    {
         return Err(Error::new(
             key.span,
             format!("all ids would share one entry: put `{{{variable}}}` in the key"),
@@ -180,18 +216,18 @@ fn check_eviction(options: &Options, function: &Function) -> Result<()> {
         (Some(cache), None, None) => {
             bail!(cache, "tags reach across caches: remove `cache`, or add `key = \"{{id}}\"` or `all`")
         }
-        (None, ..) if options.tags().is_empty() => {
+        (None, ..) if options.tags().is_empty() && options.entry.is_none() => {
             return Err(on_attribute(
-                "`#[cache_evict]` needs `cache` with `key` or `all`, or `tags = […]`".into(),
+                "`#[cache_evict]` needs `entry`, `cache` with `key` or `all`, or `tags = […]`".into(),
             ));
         }
         _ => {}
     }
     let Some(each) = &options.each else { return Ok(()) };
     let variable = &each.variable;
-    let mut repeated = options.templates().filter(|template| template.uses(variable)).peekable();
-    if repeated.peek().is_none() {
-        bail!(variable, "no template uses `{{{variable}}}`");
+    let mut repeated = options.templates().filter(|template| template.uses(variable));
+    if !options.is_keyed_or_tagged(variable) {
+        bail!(variable, "no key, entry or tag uses `{variable}`");
     }
     if let Some(result) = function.result_variable()
         && !mentions(&each.source, &result)

@@ -10,7 +10,7 @@ use crate::tokens::{suggest, unraw};
 /// Writes the key where it was left out, and binds the templates to the arguments.
 pub fn bind(attribute: Attribute, options: &mut Options, function: &Function) -> Result<()> {
     let scope = scope(attribute, options, function)?;
-    if attribute != Attribute::Evict && options.key.is_none() {
+    if attribute != Attribute::Evict && options.key.is_none() && options.entry.is_none() {
         let value = Template::joining(scope.iter().filter(|name| is_in_default_key(name, options)));
         options.key = Some(Given { name: Ident::new("key", Span::call_site()), value });
     }
@@ -22,6 +22,13 @@ pub fn bind(attribute: Attribute, options: &mut Options, function: &Function) ->
             }
         }
         template.bind(&scope);
+    }
+    // The compiler resolves the names in an expression, but would not say why this one is missing.
+    let mut places = options.expressions().flat_map(|expression| &expression.places);
+    if !scope.iter().any(|known| known == "result")
+        && let Some(result) = places.find(|place| place.variable() == "result")
+    {
+        return Err(Error::new(result.span, explain_unknown("result", attribute, function, &scope)));
     }
     Ok(())
 }

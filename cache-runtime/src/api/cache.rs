@@ -9,13 +9,12 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::__private::{Eviction, Item, NotFound, Site, Write, cached, cached_batch};
+use crate::__private::{Eviction, Item, NotFound, Site, Write, cached, cached_batch, peek};
 use crate::address::is_name;
 use crate::error::{CacheError, Subject};
-use crate::flow::{self, Call, Lookup, Slot};
 use crate::key::Key;
 use crate::observe::CacheStats;
-use crate::policy::{OnOutage, OnWaitTimeout, Policy};
+use crate::policy::{OnOutage, OnWaitTimeout, Policy, with_options};
 use crate::runtime::CacheRuntime;
 use crate::types::Types;
 use crate::value::Format;
@@ -61,24 +60,18 @@ pub struct Cache {
     tags: Vec<Key>,
 }
 
-macro_rules! options {
-    ($($name:ident: $type:ty),*) => {$(
+macro_rules! setters {
+    ($($name:ident: $type:ty = $default:expr $(, setter: $setter:ty)? $(, setting: $setting:ty)?;)*) => {$($(
         #[doc = concat!("Sets the attribute's `", stringify!($name), "` option.")]
-        pub fn $name(mut self, $name: $type) -> Self {
+        pub fn $name(mut self, $name: $setter) -> Self {
             self.policy.$name = $name.into();
             self
         }
-    )*};
+    )?)*};
 }
 
 impl Cache {
-    options! {
-        wait: Duration, lease: Duration, max_hold: Duration, load_timeout: Duration,
-        ttl: Duration, jitter: Duration, negative_ttl: Duration,
-        stale_while_revalidate: Duration, stale_if_error: Duration, refresh_ahead: Duration, xfetch: f64,
-        max_concurrent_loads: u32, max_loads_per_second: u32,
-        on_wait_timeout: OnWaitTimeout, on_outage: OnOutage, version: u32, read_from_replicas: bool
-    }
+    with_options!(setters);
 
     /// Sets the tags of the entries that this handle reads and writes. An entry is a hit only for a
     /// reader that names the same tags as its writer.
@@ -141,21 +134,7 @@ impl Cache {
     /// # Errors
     /// If Redis is unreachable.
     pub async fn get<T: Serialize + DeserializeOwned>(&self, key: Key) -> Result<Option<T>, CacheError> {
-        let site = self.site()?;
-        // With no `ttl` of its own, it takes an entry for as long as the writer said.
-        let policy = Policy { has_ttl_from: true, ..self.policy };
-        let call = Call::new(&self.runtime, site.cache, &policy, true);
-        let Some(target) = call.target(&key, &self.tags) else { return Ok(None) };
-        let (mut slots, types) = ([Slot::new(target, None)], types::<T, CacheError>());
-        let miss = flow::read(&mut Lookup {
-            call,
-            types: &types,
-            slots: &mut slots,
-            can_be_not_found: true,
-            counts: false,
-        })
-        .await;
-        miss.and_then(|miss| miss.read_error()).map_or(Ok(slots[0].value.take()), Err)
+        peek(self.site()?, &self.item(key), &types()).await
     }
 
     /// Replaces the cached value, or evicts it if the new one cannot be stored.
@@ -208,7 +187,7 @@ impl Cache {
 }
 
 fn types<T: Serialize + DeserializeOwned, E: From<CacheError>>() -> Types<T, E> {
-    Types { format: Format::automatic(), fail: Some(E::from), errors: None, local: None, is_not_found: None }
+    Types::by_hand((Format::automatic(), None))
 }
 
 impl fmt::Debug for Cache {

@@ -75,6 +75,7 @@ impl Engine {
         task_wrapper: Option<TaskWrapper>,
         caching: bool,
     ) -> Arc<Self> {
+        crate::registry::log_mistakes(&settings);
         let local = Arc::new(LocalTier::new(settings.max_local_bytes, settings.max_local_only_values));
         let evictor =
             Evictor::new(store.clone(), local.clone(), observer.clone(), settings.max_queued_evictions);

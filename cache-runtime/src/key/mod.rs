@@ -57,6 +57,11 @@ struct Unusable {
 }
 
 impl Key {
+    /// A key that names nothing, so that its call runs uncached and reports `cause`.
+    pub(crate) fn unusable(cause: &str) -> Self {
+        Self(Err(Box::new(Unusable { cause: cause.to_owned(), shared_text: None })))
+    }
+
     /// The text that names this key's entry, which is valid UTF-8, or why there is none.
     #[inline]
     pub(crate) fn text(&self) -> Result<&[u8], &str> {

@@ -9,6 +9,7 @@ use tracing::Instrument;
 use super::record::Record;
 use super::{Outbox, OutboxDatabase, table};
 use crate::address::{TAGS, is_name};
+use crate::api::Entry;
 use crate::error::{CacheError, Subject};
 use crate::key::Key;
 use crate::observe::Event;
@@ -35,6 +36,11 @@ impl<DB: OutboxDatabase> Transaction<DB> {
         if self.check_name(cache) && self.check_key(cache, &key) {
             self.records.insert(Record::Key { cache: cache.to_owned(), key: key.to_string() });
         }
+    }
+
+    /// Evicts one declared entry after the commit.
+    pub fn evict_entry<T>(&mut self, entry: Entry<T>) {
+        self.evict(entry.cache(), entry.item.key);
     }
 
     /// Evicts every entry that has this tag after the commit.

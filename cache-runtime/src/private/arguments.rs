@@ -1,9 +1,12 @@
 //! What the attributes need of a function's arguments. The traits exist for their error messages.
 
+use std::borrow::Borrow;
+
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 
 use super::KeyBuilder;
+use crate::key::Key;
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be part of a key",
@@ -24,6 +27,21 @@ pub fn write_value<T: KeyPart + ?Sized>(key: &mut KeyBuilder, value: &T) {
 #[inline]
 pub fn write_hashed<T: KeyPart + ?Sized>(key: &mut KeyBuilder, value: &T) {
     key.hashed(value);
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a tag",
+    label = "expected a template in quotes, or a `Key`",
+    note = "make a `Key` with `cache_key!`, in a function that the readers and the writers both call"
+)]
+pub trait Tag: Borrow<Key> {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Borrow<Key>> Tag for T {}
+
+#[inline]
+pub fn tag(tag: &impl Tag) -> Key {
+    tag.borrow().clone()
 }
 
 #[diagnostic::on_unimplemented(

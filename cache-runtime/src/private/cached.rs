@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Item, NotFound, Site};
+use super::{Item, NotFound, Policy, Site};
+use crate::error::CacheError;
 use crate::flow::{self, Call, Loaded, Lookup, Miss, Slot};
 use crate::observe::Outcome;
 use crate::runtime::ambient;
@@ -61,6 +62,24 @@ pub(super) async fn look_up<
     }
     drop(lookup);
     slots[0].value.take().ok_or_else(|| not_found.into_error())
+}
+
+/// The cached value, if there is one of this type. It never loads, and counts no outcome.
+pub(crate) async fn peek<T>(
+    site: Site<'_>,
+    item: &Item,
+    types: &Types<T, CacheError>,
+) -> Result<Option<T>, CacheError> {
+    // With no `ttl` of its own, it takes an entry for as long as the writer said.
+    let policy = Policy { has_ttl_from: true, ..*site.policy };
+    let runtime = ambient::runtime(site.runtime);
+    let call = Call::new(&runtime, site.cache, &policy, true);
+    let Some(target) = call.target(&item.key, &item.tags) else { return Ok(None) };
+    let mut slots = [Slot::new(target, site.instance)];
+    let miss =
+        flow::read(&mut Lookup { call, types, slots: &mut slots, can_be_not_found: true, counts: false })
+            .await;
+    miss.and_then(|miss| miss.read_error()).map_or(Ok(slots[0].value.take()), Err)
 }
 
 /// `on_not_found` gets an error of the body's that means absence.

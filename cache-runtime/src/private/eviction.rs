@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::Entry;
 use crate::address::Evictable;
 use crate::address::{Address, TAGS};
 use crate::context::{Context, PendingEvictions, Transaction};
@@ -39,6 +40,10 @@ impl Eviction {
                     Some(CacheError::InvalidKey { subject: Subject::cache(cache), cause: cause.into() });
             }
         }
+    }
+
+    pub fn entry<T>(&mut self, entry: &Entry<T>) {
+        self.key(entry.cache(), entry.key());
     }
 
     pub fn tag(&mut self, tag: &Key) {

@@ -6,6 +6,7 @@
 mod arguments;
 mod batch;
 mod cached;
+mod declaration;
 mod eviction;
 mod held;
 mod instance;
@@ -20,10 +21,14 @@ mod rows;
 mod site;
 
 pub use cache_macros::{deferred, render_key};
+pub use inventory::submit;
 
-pub use self::arguments::{copy, detach, detach_body, write_hashed, write_value};
+pub use self::arguments::{copy, detach, detach_body, tag, write_hashed, write_value};
 pub(crate) use self::batch::cached_batch;
 pub use self::cached::cached;
+pub(crate) use self::cached::peek;
+pub(crate) use self::declaration::open_all;
+pub use self::declaration::{Declaration, Storage, open};
 pub use self::eviction::Eviction;
 pub use self::held::Holding;
 pub use self::instance::instance;
@@ -40,5 +45,6 @@ pub use self::site::{Item, Site};
 pub use crate::address::is_name;
 pub use crate::key::KeyBuilder;
 pub use crate::policy::{OnOutage, OnWaitTimeout, Policy};
+pub use crate::registry::{PossibleTag, Registration, Role};
 pub use crate::types::{Cloner, Types};
 pub use crate::value::Format;

@@ -100,6 +100,12 @@ impl<T> Fallback<T> {
     }
 }
 
+impl<T: Clone> Probe<&T> {
+    pub fn by_value(&self, element: &T) -> T {
+        element.clone()
+    }
+}
+
 impl<T, E> Probe<Result<T, E>> {
     pub fn returns(&self) -> Fallible<T, E> {
         Fallible::NEW
@@ -155,5 +161,9 @@ impl<T> Fallback<T> {
 
     pub fn cloner(&self) -> Option<Cloner<T>> {
         None
+    }
+
+    pub fn by_value(&self, element: T) -> T {
+        element
     }
 }

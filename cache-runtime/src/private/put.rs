@@ -45,8 +45,9 @@ impl Write {
         eviction.key(site.cache, &item.key);
         let call = Call::new(&runtime, site.cache, site.policy, false);
         let put = match call.target(&item.key, &item.tags) {
-            Some(target) => Put::open(&call, target, site.instance).await,
-            None => None,
+            // A `local_only` value cannot reach the other processes, so all that a put can do is evict theirs.
+            Some(target) if !site.policy.local_only => Put::open(&call, target, site.instance).await,
+            _ => None,
         };
         drop(call);
         Self { runtime, eviction, put }

@@ -13,6 +13,7 @@ use tracing::Instrument;
 
 use super::cached::{load_one, look_up};
 use super::{Item, NotFound, Site};
+use crate::Entry;
 use crate::context::Context;
 use crate::flow::{Call, Lookup, Miss, Slot};
 use crate::observe::Event;
@@ -23,13 +24,30 @@ const OTHER_KEY: &str = "its key or tags render differently in a background task
     themselves. Carry task-locals over with `Builder::wrap_background_tasks`";
 
 /// The first step of a body that may run in the background, where it has none of its caller's task-locals.
-pub struct KeyCheck(Option<oneshot::Sender<Option<Item>>>);
+pub struct KeyCheck(Option<oneshot::Sender<Rendered>>);
+
+/// What a background task made of the key. A part that is `None` cannot differ from the caller's.
+struct Rendered {
+    cache: Option<&'static str>,
+    item: Option<Item>,
+}
 
 impl KeyCheck {
     /// In the background, renders the key again, and pauses the body until that has been compared.
     pub fn render(self, item: impl FnOnce() -> Option<Item>) -> OptionFuture<BoxFuture<'static, ()>> {
+        self.send(|| Rendered { cache: None, item: item() })
+    }
+
+    pub fn render_entry<T>(self, entry: impl FnOnce() -> Entry<T>) -> OptionFuture<BoxFuture<'static, ()>> {
+        self.send(|| {
+            let entry = entry();
+            Rendered { cache: Some(entry.cache()), item: Some(entry.item) }
+        })
+    }
+
+    fn send(self, render: impl FnOnce() -> Rendered) -> OptionFuture<BoxFuture<'static, ()>> {
         let Some(sender) = self.0 else { return None.into() };
-        drop(sender.send(item()));
+        drop(sender.send(render()));
         Some(tokio::task::yield_now().boxed()).into()
     }
 }
@@ -86,7 +104,11 @@ fn spawn<T: Send + 'static, E: Send + 'static, Fut: Future<Output = Result<T, E>
         let mut body = pin!(body);
         // Runs the body as far as its `KeyCheck`. A panic there drops the sender.
         drop(AssertUnwindSafe(body.as_mut()).catch_unwind().now_or_never());
-        if !rendered.try_recv().is_ok_and(|again| again.is_none() || again == item) {
+        let is_same = |again: Rendered| {
+            again.cache.is_none_or(|name| *name == *cache.name)
+                && (again.item.is_none() || again.item == item)
+        };
+        if !rendered.try_recv().is_ok_and(is_same) {
             cache.refreshes_inline.store(true, Relaxed);
             cache.observer.report(Event::RefreshFailed, &OTHER_KEY);
             return;

@@ -3,7 +3,8 @@
 use std::hash::Hash;
 use std::time::Duration;
 
-use super::{Item, Probe, Site, Types, cached_batch};
+use super::{Declaration, Item, Probe, Site, Types, cached_batch, open_all};
+use crate::Entry;
 
 #[diagnostic::on_unimplemented(
     message = "a batch cannot take `{Self}` apart and put it together again",
@@ -76,6 +77,11 @@ impl<C, Id> Ids<C, Id> {
     pub fn items(&self, when: bool, item: impl FnMut(&Id) -> Item) -> Option<Vec<Item>> {
         when.then(|| self.asked.iter().map(item).collect())
     }
+
+    /// `None` if there are no ids.
+    pub fn entries<T>(&self, entry: impl FnMut(&Id) -> Entry<T>) -> Option<(Declaration<T>, Vec<Item>)> {
+        open_all(self.asked.iter().map(entry))
+    }
 }
 
 /// How the returned collection `R` splits into rows, each with a key `K` and the value `T` that its entry holds.
@@ -107,6 +113,10 @@ impl<R> Probe<R> {
 impl<R, Row, K, T> Rows<R, Row, K, T> {
     pub fn value(&self) -> Probe<T> {
         Probe::NEW
+    }
+
+    pub fn none(&self) -> R {
+        (self.collect)(Vec::new())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Short examples of one pattern each. A table in memory stands in for the database.
 
 pub mod bloom;
+pub mod idempotency;
 pub mod slug;
 pub mod tenants;
 
@@ -15,4 +16,9 @@ mod fleet {
     pub async fn process(redis: &Redis) -> CacheRuntime {
         CacheRuntime::builder().url(redis.url()).timeout(Duration::from_secs(30)).connect().await.unwrap()
     }
+}
+
+#[test]
+fn check_raises_no_false_alarm() {
+    cache_runtime::check().unwrap();
 }

@@ -8,14 +8,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::Arc;
 
 use caching::{
-    cache_evict, cache_key, cache_put, distributed_cacheable, distributed_cacheable_batch, distributed_lock,
-    CacheRuntime,
+    cache_entry, cache_evict, cache_key, cache_put, distributed_cacheable, distributed_cacheable_batch, distributed_lock,
+    CacheRuntime, Entry,
 };
 
 #[derive(Clone, Default)]
 struct Stock {
     queries: Arc<AtomicU64>,
 }
+
+#[cache_entry(crate = caching, cache = "stock")]
+fn level(name: &str) -> Entry<u64>;
 
 impl Stock {
     fn query(&self) -> u64 {
@@ -28,7 +31,7 @@ impl Stock {
         Ok(self.query())
     }
 
-    #[distributed_cacheable_batch(crate = caching, cache = "stock", key = "{name}", each(name in names), skip(self))]
+    #[distributed_cacheable_batch(crate = caching, entry = level(name), each(name in names), skip(self))]
     async fn many(&self, names: &[&str]) -> Result<HashMap<String, u64>> {
         Ok(names.iter().map(|&name| (name.to_owned(), self.query())).collect())
     }
@@ -52,6 +55,7 @@ impl Restock for Stock {
 
 #[tokio::test]
 async fn every_macro_works() -> Result<()> {
+    caching::check().unwrap();
     let runtime = CacheRuntime::in_memory();
     let _installed = runtime.install_for_thread();
     let mut stock = Stock::default();

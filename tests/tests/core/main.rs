@@ -21,3 +21,8 @@ mod takeover;
 mod values;
 mod variants;
 mod writers;
+
+#[test]
+fn check_raises_no_false_alarm() {
+    cache_runtime::check().unwrap();
+}

@@ -6,3 +6,8 @@ mod fixtures;
 mod hiccups;
 mod queue;
 mod restarts;
+
+#[test]
+fn check_raises_no_false_alarm() {
+    cache_runtime::check().unwrap();
+}

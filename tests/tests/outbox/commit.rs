@@ -1,7 +1,7 @@
 //! What the writer does.
 
 use cache_runtime::outbox::Outbox;
-use cache_runtime::{CacheRuntime, cache_key, transaction_scope};
+use cache_runtime::{CacheRuntime, Entry, cache_entry, cache_key, transaction_scope};
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use sqlx::Pool;
@@ -19,6 +19,9 @@ on_both_databases! {
     many_may_migrate_at_once,
 }
 
+#[cache_entry(cache = "books")]
+fn book(id: u32) -> Entry<i32>;
+
 async fn a_commit_evicts_keys_tags_and_caches<DB: Backend>(shop: Shop<DB>) {
     let tagged = shop.runtime.cache("lists").tags([cache_key!("bestsellers")]);
     tagged.put(cache_key!("1"), &1).await.unwrap();
@@ -28,7 +31,8 @@ async fn a_commit_evicts_keys_tags_and_caches<DB: Backend>(shop: Shop<DB>) {
 
     let begun = shop.pool.begin_with(DB::BEGIN).await;
     let mut tx = reprice(begun.map(|tx| shop.outbox.adopt(tx))).await;
-    (0..1000).for_each(|id| tx.evict("books", cache_key!("{id}")));
+    (0..999).for_each(|id| tx.evict("books", cache_key!("{id}")));
+    tx.evict_entry(book(999));
     tx.evict_tag(cache_key!("bestsellers"));
     tx.clear("authors");
     assert!(shop.has(BOOK));

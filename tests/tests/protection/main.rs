@@ -26,3 +26,8 @@ const fn ms(millis: u64) -> Duration {
 const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
+
+#[test]
+fn check_raises_no_false_alarm() {
+    cache_runtime::check().unwrap();
+}

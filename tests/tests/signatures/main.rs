@@ -3,6 +3,7 @@
 
 mod batches;
 mod coverage;
+mod entries;
 mod evictions;
 mod generics;
 mod keys;
@@ -98,4 +99,9 @@ async fn eventually(mut condition: impl AsyncFnMut() -> bool) {
         }
     };
     tokio::time::timeout(Duration::from_secs(30), poll).await.expect("the condition never held");
+}
+
+#[test]
+fn check_raises_no_false_alarm() {
+    cache_runtime::check().unwrap();
 }

@@ -3,11 +3,11 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use cache_runtime::{Cache, Key, cache_key};
+use cache_runtime::{Entry, cache_entry, cache_key};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
-use crate::shop::{BESTSELLERS, Bestseller, Page, Query, Shop, ShopError};
+use crate::shop::{Bestseller, Page, Query, Shop, ShopError, caches};
 
 /// The approaches without the attribute would take minutes to serve a large crowd.
 pub const CUT_OFF: Duration = Duration::from_secs(5);
@@ -49,7 +49,7 @@ impl Approach {
     /// Makes the key cold.
     pub async fn evict(self, shop: &Shop) {
         // While the link is cut the eviction is queued, and every call misses anyway.
-        let _ = self.cache(shop).evict(key()).await;
+        let _ = shop.cache.evict(self.entry()).await;
     }
 
     pub async fn stampede(self, shop: &Shop, callers: u32) -> Tally {
@@ -78,32 +78,32 @@ impl Approach {
         if let Self::Attribute = self {
             return shop.best_sellers(Page::default()).await;
         }
-        let cache = self.cache(&shop);
-        if let Ok(Some(ranking)) = cache.get(key()).await {
+        if let Ok(Some(ranking)) = shop.cache.get(self.entry()).await {
             PLAIN_HITS.fetch_add(1, Ordering::Relaxed);
             return Ok(ranking);
         }
         PLAIN_MISSES.fetch_add(1, Ordering::Relaxed);
         let _lock = match self {
-            Self::LockOnly => Some(shop.cache.lock(key()).acquire().await?),
+            Self::LockOnly => Some(shop.cache.lock(cache_key!("demo.ranking")).acquire().await?),
             _ => None,
         };
         let ranking = shop.query_best_sellers(Page::default()).await?;
         // A failed store is no reason to fail the caller.
-        let _ = cache.put(key(), &ranking).await;
+        let _ = shop.cache.put(self.entry(), &ranking).await;
         Ok(ranking)
     }
 
-    fn cache(self, shop: &Shop) -> Cache {
-        shop.cache.cache(match self {
-            Self::CacheAside => "demo.cacheAside",
-            Self::LockOnly => "demo.lockOnly",
-            Self::Attribute => BESTSELLERS,
-        })
+    fn entry(self) -> Entry<Vec<Bestseller>> {
+        match self {
+            Self::CacheAside => cache_aside_ranking(),
+            Self::LockOnly => lock_only_ranking(),
+            Self::Attribute => caches::ranking(Page::default()),
+        }
     }
 }
 
-fn key() -> Key {
-    let page = Page::default();
-    cache_key!("{page.number}:{page.size}")
-}
+#[cache_entry(cache = "demo.cacheAside", key = "ranking")]
+fn cache_aside_ranking() -> Entry<Vec<Bestseller>>;
+
+#[cache_entry(cache = "demo.lockOnly", key = "ranking")]
+fn lock_only_ranking() -> Entry<Vec<Bestseller>>;

@@ -4,10 +4,7 @@ use cache_runtime::{distributed_cacheable, distributed_cacheable_batch};
 use serde::{Deserialize, Serialize};
 use sqlx::FromRow;
 
-use super::{BookId, Query, Shop, ShopError};
-
-pub const BESTSELLERS: &str = "weeklyBestSellers";
-pub const BOOKS: &str = "books";
+use super::{BookId, Query, Shop, ShopError, caches};
 
 /// One page of a list. The first has the number 1.
 #[derive(Clone, Copy, Deserialize)]
@@ -40,15 +37,8 @@ pub struct Book {
 }
 
 impl Shop {
-    /// The costly query that everyone wants at once. One tag covers all its pages.
-    #[distributed_cacheable(
-        cache = BESTSELLERS,
-        key = "{page.number}:{page.size}",
-        skip(self),
-        tags = ["bestsellers"],
-        wait = 15s,
-        lease = 1s,
-    )]
+    /// The costly query that everyone wants at once.
+    #[distributed_cacheable(entry = caches::ranking(page), skip(self), wait = 15s, lease = 1s)]
     pub async fn best_sellers(&self, page: Page) -> Result<Vec<Bestseller>, ShopError> {
         self.query_best_sellers(page).await
     }
@@ -65,24 +55,19 @@ impl Shop {
         Ok(ranking.bind(page.number).bind(page.size).fetch_all(&mut *connection).await?)
     }
 
-    /// A product page. Jitter keeps pages that were loaded together from expiring together, the local
-    /// tier spares Redis the hottest, and negative entries spare the database the ids that do not exist.
-    #[distributed_cacheable(cache = BOOKS, key = "{id}", skip(self), ttl = 12m, jitter = 2m, local_ttl = 30s, negative_ttl = 30s)]
+    /// A product page. The local tier spares Redis the hottest.
+    #[distributed_cacheable(entry = caches::book(id), skip(self), local_ttl = 30s)]
     pub async fn book(&self, id: BookId) -> Result<Option<Book>, ShopError> {
         Ok(self.query_books(&[id]).await?.pop())
     }
 
     /// Shares its entries with `book`. The body gets only the ids that were not cached.
     #[distributed_cacheable_batch(
-        cache = BOOKS,
-        key = "{id}",
+        entry = caches::book(id),
         skip(self),
         each(id in ids),
         key_of = |book| book.id,
-        ttl = 12m,
-        jitter = 2m,
         local_ttl = 30s,
-        negative_ttl = 30s,
     )]
     pub async fn books(&self, ids: &[BookId]) -> Result<Vec<Book>, ShopError> {
         self.query_books(ids).await

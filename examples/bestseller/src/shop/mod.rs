@@ -1,5 +1,7 @@
-//! The application: `catalog` reads, `sales` writes, `reviews` makes the costly call, `http` serves them.
+//! The application: `caches` says what is stored, `catalog` reads, `sales` writes, `reviews` makes the costly call,
+//! and `http` serves them.
 
+pub mod caches;
 mod catalog;
 mod database;
 mod error;
@@ -14,7 +16,7 @@ use cache_runtime::CacheRuntime;
 use cache_runtime::outbox::Outbox;
 use sqlx::Sqlite;
 
-pub use self::catalog::{BESTSELLERS, BOOKS, Bestseller, Page};
+pub use self::catalog::{Bestseller, Page};
 pub use self::database::{Database, Query};
 pub use self::error::ShopError;
 pub use self::http::{check, routes};

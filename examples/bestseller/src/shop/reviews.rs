@@ -3,9 +3,7 @@
 use cache_runtime::{cache_evict, distributed_cacheable};
 use serde::{Deserialize, Serialize};
 
-use super::{BookId, Query, Shop, ShopError};
-
-const SUMMARIES: &str = "reviewSummaries";
+use super::{BookId, Query, Shop, ShopError, caches};
 
 #[derive(Serialize, Deserialize)]
 pub struct Summary {
@@ -16,14 +14,11 @@ pub struct Summary {
 
 impl Shop {
     #[distributed_cacheable(
-        cache = SUMMARIES,
-        key = "{id}",
+        entry = caches::summary(id),
         skip(self),
         wait = 10s,
         lease = 15s,
-        ttl = 1h,
         not_found = ShopError::NoSuchBook,
-        negative_ttl = 30s,
     )]
     pub async fn review_summary(&self, id: BookId) -> Result<Summary, ShopError> {
         self.book(id).await?.ok_or(ShopError::NoSuchBook)?;
@@ -33,7 +28,7 @@ impl Shop {
     }
 
     /// A summary that misses one review does no harm, so this evicts without the outbox.
-    #[cache_evict(cache = SUMMARIES, key = "{id}")]
+    #[cache_evict(entry = caches::summary(id))]
     pub async fn add_review(&self, id: BookId, text: &str) -> Result<(), ShopError> {
         let insert = sqlx::query("INSERT INTO reviews (book_id, text) SELECT id, ? FROM books WHERE id = ?");
         let inserted = insert.bind(text).bind(id).execute(self.database.pool()).await?;

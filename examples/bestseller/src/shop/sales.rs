@@ -1,11 +1,10 @@
 //! Writes. Their evictions commit with them in the outbox, so neither a crash nor an outage loses one.
 
-use cache_runtime::cache_key;
 use serde::Serialize;
 use sqlx::FromRow;
 
-use super::catalog::{BOOKS, Book};
-use super::{BookId, Shop, ShopError};
+use super::catalog::Book;
+use super::{BookId, Shop, ShopError, caches};
 
 #[derive(Serialize, FromRow)]
 pub struct Order {
@@ -25,7 +24,7 @@ impl Shop {
                 .fetch_optional(&mut *tx)
                 .await?
                 .ok_or(ShopError::NoSuchBook)?;
-        tx.evict(BOOKS, cache_key!("{id}"));
+        tx.evict_entry(caches::book(id));
         tx.commit().await?;
         Ok(book)
     }
@@ -51,7 +50,7 @@ impl Shop {
         .bind(price_cents * i64::from(quantity))
         .fetch_one(&mut *tx)
         .await?;
-        tx.evict_tag(cache_key!("bestsellers"));
+        tx.evict_tag(caches::sales());
         tx.commit().await?;
         Ok(order)
     }

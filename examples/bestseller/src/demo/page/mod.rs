@@ -16,7 +16,8 @@ use tokio::sync::Mutex;
 
 use super::Link;
 use super::crowd::{Approach, PLAIN_HITS, PLAIN_MISSES};
-use crate::shop::{BESTSELLERS, BOOKS, Shop, check};
+use crate::shop::caches::{BESTSELLERS, BOOKS};
+use crate::shop::{Shop, check};
 
 struct Demo {
     shop: Shop,
