@@ -119,20 +119,20 @@ pub(crate) fn value_epoch(entry: &[u8]) -> Option<Epoch> {
     ValueId::of(entry).epoch()
 }
 
-/// A tag is an entry with an open epoch and no value. An entry with a value can serve as one too.
-pub(crate) fn generation(tag: &[u8]) -> Option<Epoch> {
-    let lock = LockState::read(tag)?;
-    value_epoch(tag).or(lock.epoch)
-}
-
 /// Sums up the generations of an entry's tags, in any order. Evicting a tag changes it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Stamp(u64);
 
 impl Stamp {
     /// Adds a tag, given what its key holds. `None` if it has no generation.
+    ///
+    /// A tag is an entry with an open epoch and no value. An entry with a value can serve as one too.
     pub(crate) fn with(self, tag: &Address, entry: &[u8]) -> Option<Self> {
-        Some(self.add(tag, generation(entry)?, value_epoch(entry).is_some()))
+        let lock = LockState::read(entry)?;
+        match value_epoch(entry) {
+            Some(epoch) => Some(self.with_value(tag, epoch)),
+            None => Some(self.add(tag, lock.epoch?, false)),
+        }
     }
 
     /// Adds a tag that holds a value of this epoch. That is another generation than the same epoch

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{Action, Op, PendingReply, StoreError};
 use crate::address::{Address, Target};
-use crate::entry::{LoadId, LockState, Stamp, Token, ValueHeader, generation};
+use crate::entry::{LOCK_LEN, LoadId, LockState, Stamp, Token, ValueHeader};
 use crate::time::StoreTime;
 
 impl Target {
@@ -52,7 +52,9 @@ impl<'a> Reading<'a> {
     /// the entry has no tags, or if each of these has had its generation since before the entry's load.
     pub(crate) fn may_have_evicted(&self, entry: &ValueHeader) -> bool {
         let is_older = |tag: &PendingReply| {
-            let generation = tag.reply().ok().and_then(|reply| generation(reply.bytes));
+            // An entry that serves as a tag changes its generation when it stores, later than its epoch says.
+            let tag = tag.reply().ok().filter(|reply| reply.bytes.len() == LOCK_LEN);
+            let generation = tag.and_then(|reply| LockState::read(reply.bytes)?.epoch);
             generation.is_some_and(|tag| entry.epoch.is_some_and(|entry| tag.micros <= entry.micros))
         };
         self.stamp != Some(entry.stamp) && entry.stamp != Stamp::default() && !self.tags.iter().all(is_older)
