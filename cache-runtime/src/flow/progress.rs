@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::call::{Cached, Call, Grant};
@@ -53,8 +54,8 @@ pub(super) struct MissedKey {
     pub read_error: Option<StoreError>,
     /// The stored value that will not do. A claim returns any other.
     pub rejected: ValueId,
-    /// The rejected value, if only its tags were in the way. They are read apart from it, and may have lagged.
-    with_other_stamp: Option<Box<StoredValue>>,
+    /// The rejected entry, if its tags seemed evicted. They are read apart from it, and may have been read first.
+    seemingly_evicted: Option<Bytes>,
     /// An expired value for `stale_if_error`, and until when it may stand in.
     fallback: Option<Box<(StoredValue, Instant)>>,
     /// The load that the first read found under way.
@@ -70,7 +71,7 @@ pub(super) struct MissedKey {
 
 impl MissedKey {
     pub(super) fn new(slot: usize, target: Target, intent: Intent) -> Self {
-        let (progress, read_error, rejected, with_other_stamp, fallback, seen, awaited) = Default::default();
+        let (progress, read_error, rejected, seemingly_evicted, fallback, seen, awaited) = Default::default();
         Self {
             slot,
             target,
@@ -78,7 +79,7 @@ impl MissedKey {
             progress,
             read_error,
             rejected,
-            with_other_stamp,
+            seemingly_evicted,
             fallback,
             seen,
             awaited,
@@ -129,10 +130,10 @@ impl MissedKey {
     }
 
     fn note_unusable(&mut self, call: &Call<'_>, reading: &Reading<'_>, cached: Option<&Cached<'_>>) {
-        (self.rejected, self.with_other_stamp, self.fallback) = (ValueId::of(reading.entry), None, None);
+        (self.rejected, self.seemingly_evicted, self.fallback) = (ValueId::of(reading.entry), None, None);
         let Some(cached) = cached else { return };
         match (cached.age, call.policy().stale_if_error) {
-            (Age::Evicted, _) => self.with_other_stamp = Some(Box::new(cached.to_owned())),
+            (Age::Evicted, _) => self.seemingly_evicted = Some(reading.entry.clone()),
             (Age::Expired, Some(grace)) => {
                 let time_left = reading.now.until(call.policy().expiry(&cached.header).plus(grace));
                 self.fallback = Some(Box::new((cached.to_owned(), Instant::now() + time_left)));
@@ -184,12 +185,13 @@ impl MissedKey {
     ) {
         let Progress::Claiming(lead) = std::mem::take(&mut self.progress) else { return };
         if claimed != Claimed::Value
-            && let Some(value) = self.with_other_stamp.take()
-            && (Some(value.header.stamp), value.header.version) == (reading.stamp, call.policy().version)
-            && let Some(outcome) = call.policy().age(&value.header, reading.now).outcome(Outcome::Waited)
+            && let Some(entry) = self.seemingly_evicted.take()
+            && let with_new_tags = reading.with_entry(&entry)
+            && let Some(cached) = call.cached(&self.target, &with_new_tags)
+            && !matches!(cached.age, Age::Evicted | Age::Expired)
         {
-            self.progress = Progress::Answered(Answer::Value(*value, outcome));
-            return;
+            // It is not for the followers, whose calls may have started after this entry was read.
+            return self.on_second_read(call, None, &with_new_tags, as_of);
         }
         match claimed {
             Claimed::Granted { epoch, failures } => {

@@ -48,6 +48,11 @@ impl<'a> Reading<'a> {
         Ok(Self { entry: reply.bytes, now: reply.now, stamp, tags: &own[1..] })
     }
 
+    /// The same tags, with an entry that was read earlier.
+    pub(crate) fn with_entry(&self, entry: &'a Bytes) -> Self {
+        Self { entry, ..*self }
+    }
+
     /// Whether an eviction of one of these tags could be what gave the entry another stamp. It cannot be if
     /// the entry has no tags, or if each of these has had its generation since before the entry's load.
     pub(crate) fn may_have_evicted(&self, entry: &ValueHeader) -> bool {
