@@ -24,8 +24,7 @@ impl Expansion<'_> {
     pub(super) fn not_found(&self) -> TokenStream {
         let private = &self.private;
         let Some(error) = &self.options.not_found else {
-            let kind = if self.options.not_found_if.is_some() { quote!(OWN_ONLY) } else { quote!(NEVER) };
-            return quote!(let __not_found = #private::NotFound::#kind;);
+            return quote!(let __not_found = #private::NotFound::NEVER;);
         };
         // The body takes these arguments, and the expression needs them too.
         let owned = self.function.arguments.iter().filter(|argument| {
@@ -36,7 +35,7 @@ impl Expansion<'_> {
         quote! {
             let __not_found = {
                 #(let #names = ::core::clone::Clone::clone(&#names);)*
-                __returns.error().not_found(#make)
+                __returns.error().not_found(__returns.make_error(#make))
             };
         }
     }

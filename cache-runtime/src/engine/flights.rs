@@ -58,7 +58,7 @@ pub(crate) enum Phase {
     Claiming,
     /// It waits for another process's lock.
     Blocked,
-    /// It waits for a permit.
+    /// It waits for a permit, and enters this phase again at each [`POLL_INTERVAL`].
     Queued,
     Loading {
         token: Token,
@@ -113,17 +113,16 @@ impl Flight {
     }
 
     /// When `caller` is to stop following and lead instead. A load that is under way goes on beside its own.
-    fn takeover_time(&self, caller: &Caller) -> Option<Instant> {
+    fn takeover_time(&self, caller: &Caller) -> Instant {
         let out_of_patience = self.phase_began + caller.patience;
         match self.phase {
-            Phase::Blocked if !caller.waits_for_other_processes => Some(self.phase_began),
-            // These two phases last this long only if the leader's future is not being polled.
-            Phase::Blocked => Some(out_of_patience + POLL_INTERVAL),
-            Phase::Claiming => Some(out_of_patience),
-            Phase::Queued if caller.is_nested => Some(self.phase_began),
-            Phase::Queued => None,
-            Phase::Loading { validity, until, .. } if validity.covers(caller.start) => Some(until),
-            Phase::Loading { until, .. } => Some(until.min(out_of_patience)),
+            Phase::Blocked if !caller.waits_for_other_processes => self.phase_began,
+            Phase::Queued if caller.is_nested => self.phase_began,
+            // These three phases last this long only if the leader's future is not being polled.
+            Phase::Blocked | Phase::Queued => out_of_patience + POLL_INTERVAL,
+            Phase::Claiming => out_of_patience,
+            Phase::Loading { validity, until, .. } if validity.covers(caller.start) => until,
+            Phase::Loading { until, .. } => until.min(out_of_patience),
         }
     }
 
@@ -204,16 +203,13 @@ impl Flights {
         caller: &Caller,
         now: Instant,
     ) -> Result<Lead, Instant> {
-        // By then the leader may be in another phase, with an earlier time.
-        let next_check = now + caller.patience;
-        match flight.takeover_time(caller) {
-            Some(time) if time <= now => {
-                flight.begin_term(now);
-                Ok(self.lead(address, flight))
-            }
-            Some(time) => Err(time.min(next_check)),
-            None => Err(next_check),
+        let time = flight.takeover_time(caller);
+        if now < time {
+            // Meanwhile the leader may enter another phase, with an earlier time.
+            return Err(time.min(now + caller.patience));
         }
+        flight.begin_term(now);
+        Ok(self.lead(address, flight))
     }
 
     /// Wakes the leaders whose lock may now be free.

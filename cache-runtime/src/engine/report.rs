@@ -48,6 +48,8 @@ pub(crate) enum Reported {
     Loaded(Option<StoredValue>),
     /// The leader's body failed, with this error if it can be shared.
     Failed { attempt: Option<Attempt>, error: Option<Arc<Erased>> },
+    /// The leader's body gave an error that means absence, and that its function cannot make from an entry.
+    NotFound(Option<Arc<Erased>>),
     /// Another process's load has ended with no value, and a new one has the lock.
     EndedElsewhere { attempt: Attempt, has_failed: bool },
 }

@@ -7,7 +7,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::call::{Call, EncodedValue};
+use super::call::{Call, EncodedValue, Grant};
 use super::miss::Claims;
 use super::progress::{MissedKey, Progress};
 use crate::context::{Context, Enclosing};
@@ -191,21 +191,23 @@ impl Load {
         Storing { value, first_op, is_for_later_calls: matches!(purpose, Some((Purpose::Load, _))) }
     }
 
-    /// Releases the locks, and tells each key's followers. `error` is given if they may have a copy.
+    /// `error` is given if the followers may have a copy.
     pub(super) fn fail(&mut self, error: Option<Arc<Erased>>) {
         let failures = self.keys.iter().filter_map(|key| Some(key.grant()?.failures)).max();
+        self.end(Ending::Failed { back_off: back_off(failures.unwrap_or(0)) }, |grant| Reported::Failed {
+            attempt: grant.map(|grant| Attempt { epoch: grant.load.epoch, earlier_failures: grant.failures }),
+            error: error.clone(),
+        });
+    }
+
+    /// Releases the locks with nothing to store, and tells each key's followers.
+    pub(super) fn end(&mut self, ending: Ending, result: impl Fn(Option<Grant>) -> Reported) {
         let locks = &mut self.claims.locks;
-        locks.ending = Ending::Failed { back_off: back_off(failures.unwrap_or(0)) };
+        locks.ending = ending;
         let addresses = std::mem::take(&mut locks.addresses);
         locks.release_later(addresses);
         self.permits = Permits::default();
-        for key in &mut self.keys {
-            key.finish(self.began.0, |grant| Reported::Failed {
-                attempt: grant
-                    .map(|grant| Attempt { epoch: grant.load.epoch, earlier_failures: grant.failures }),
-                error: error.clone(),
-            });
-        }
+        self.keys.iter_mut().for_each(|key| key.finish(self.began.0, &result));
     }
 }
 

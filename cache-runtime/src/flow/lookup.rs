@@ -9,9 +9,11 @@ use super::load::Load;
 use super::miss::Miss;
 use super::progress::Answer;
 use crate::address::Target;
+use crate::engine::Reported;
 use crate::entry::{Content, ValueHeader};
 use crate::local::{CopyKind, Provenance};
 use crate::observe::{Event, Outcome};
+use crate::store::Ending;
 use crate::types::{Cloner, Types};
 use crate::value::DecodeError;
 
@@ -152,7 +154,12 @@ impl<T, E> Lookup<'_, T, E> {
     ///
     /// It awaits nothing, so that an error that is not `Send` leaves the future `Send`.
     pub(super) fn fail(&mut self, mut load: Load, error: E) -> Result<(), E> {
-        load.fail(self.types.errors.map(|errors| Arc::new((errors.erase)(&error))));
+        let copy = self.types.errors.map(|errors| Arc::new((errors.erase)(&error)));
+        if self.types.is_not_found.is_some_and(|is_not_found| is_not_found(&error)) {
+            load.end(Ending::Unstored, |_| Reported::NotFound(copy.clone()));
+            return Err(error);
+        }
+        load.fail(copy);
         for key in &mut load.keys {
             if key.is_refresh() {
                 self.call.cache.observer.report(Event::RefreshFailed, &"the body failed or timed out");

@@ -15,7 +15,7 @@ use super::call::Call;
 use super::load::Load;
 use super::progress::{MissedKey, Progress};
 use crate::context::Enclosing;
-use crate::engine::{Locks, Needs, Owner, Permits, WaitTime, Wake};
+use crate::engine::{Locks, Needs, Owner, POLL_INTERVAL, Permits, WaitTime, Wake};
 use crate::error::CacheError;
 use crate::observe::Event;
 use crate::store::{Action, Claimed, Ending, Reading, StoreError};
@@ -249,12 +249,20 @@ impl Miss {
             self.permits.acquire_unless_stuck(&limits, &needs, call.policy().max_hold()).await;
             true
         };
+        // This shows followers that the call is still being polled.
+        let keep_leading = async {
+            loop {
+                sleep(POLL_INTERVAL).await;
+                self.keys.iter_mut().for_each(MissedKey::queue);
+            }
+        };
         let queue = async {
             tokio::select! {
                 biased;
                 is_in_time = acquire => is_in_time,
                 // After an outage the value may be in Redis, and a load under the lock needs no origin permit.
                 () = call.engine.store_reachable_after(claimed_at) => true,
+                never = keep_leading => never,
             }
         };
         if !time.count(queue).await {

@@ -299,7 +299,8 @@ impl MissedKey {
         if !report.validity.covers(self.start(call)) {
             return;
         }
-        self.last_load_was_here = matches!(report.result, Reported::Loaded(_) | Reported::Failed { .. });
+        self.last_load_was_here =
+            !matches!(report.result, Reported::Found { .. } | Reported::EndedElsewhere { .. });
         let policy = call.policy();
         match &report.result {
             Reported::Found { .. } if self.intent == Intent::Reload => {}
@@ -320,6 +321,13 @@ impl MissedKey {
                 self.progress = Progress::Answered(Answer::Value(value.clone(), Outcome::Waited));
             }
             Reported::Loaded(None) => self.count_useless_load(None),
+            Reported::NotFound(error) => {
+                self.fallback = None;
+                self.count_useless_load(None);
+                if let Some(error) = error {
+                    self.progress = Progress::Answered(Answer::SharedError(Arc::clone(error)));
+                }
+            }
             Reported::Failed { attempt, error } => {
                 self.count_useless_load(*attempt);
                 if !self.answer_with_fallback()
@@ -368,9 +376,10 @@ impl MissedKey {
         }
     }
 
-    /// Its call has to queue for a permit, and then claims again.
+    /// Its call has to queue for a permit, or still does, and then claims again.
     pub(super) fn queue(&mut self) {
-        let Progress::Loading(lead, _) = std::mem::take(&mut self.progress) else { return };
+        let (Progress::Loading(lead, _) | Progress::Claiming(lead)) = &mut self.progress else { return };
+        let lead = lead.take();
         if let Some(lead) = &lead {
             lead.enter(Phase::Queued);
         }

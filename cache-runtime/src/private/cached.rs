@@ -82,7 +82,7 @@ pub(crate) async fn peek<T>(
     miss.and_then(|miss| miss.read_error()).map_or(Ok(slots[0].value.take()), Err)
 }
 
-/// `on_not_found` gets an error of the body's that means absence.
+/// `on_not_found` gets an error of the body's that means absence, if the caller can make one from absence.
 pub(super) fn load_one<T, E, Fut: Future<Output = Result<T, E>>>(
     lookup: &mut Lookup<'_, T, E>,
     miss: Box<Miss>,
@@ -90,7 +90,7 @@ pub(super) fn load_one<T, E, Fut: Future<Output = Result<T, E>>>(
     body: impl FnOnce() -> Fut,
     on_not_found: impl FnOnce(E),
 ) -> impl Future<Output = Result<(), E>> {
-    let is_not_found = lookup.types.is_not_found;
+    let is_not_found = if lookup.can_be_not_found { lookup.types.is_not_found } else { None };
     // With `FutureExt::map`, rustc cannot prove the future `Send` if the error has a lifetime, as any `dyn` does.
     flow::load(lookup, miss, ttl_of, move |_| async move {
         match body().await {

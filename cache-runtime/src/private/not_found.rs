@@ -24,21 +24,14 @@ impl<E, Kept, Make: FnOnce() -> E> NotFound<E, Kept, Make> {
     pub(super) fn into_error(self) -> E {
         match (self.own, self.make) {
             (Some(own), _) => (self.restore)(own),
-            (None, make) => {
-                make.expect("absence comes from the body, or to a caller that can make the error")()
-            }
+            (None, make) => make.expect("absence comes only to a caller that can make the error")(),
         }
     }
 }
 
 impl<E> NotFound<E, Infallible, fn() -> E> {
-    /// For a function with no error that means absence.
+    /// For a function with no `not_found`.
     pub const NEVER: Self = Self::made_by(None);
-}
-
-impl<E> NotFound<E, E, fn() -> E> {
-    /// For `not_found_if` alone.
-    pub const OWN_ONLY: Self = Self { own: None, keep: Some, restore: identity, make: None };
 }
 
 impl<E, Make> NotFound<E, Infallible, Make> {

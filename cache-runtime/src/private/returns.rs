@@ -77,6 +77,10 @@ impl<T, E> Fallible<T, E> {
         Some(matches)
     }
 
+    pub fn make_error<Make: FnOnce() -> E>(self, make: Make) -> Make {
+        make
+    }
+
     pub fn lift<F>(self, body: F) -> F {
         body
     }
@@ -105,7 +109,7 @@ impl<T> Plain<T> {
         |_| unreachable!("`fail` discards this converter")
     }
 
-    /// This and `not_found_if` exist so that [`needs_result`] reports the only error.
+    /// This, `not_found_if` and `make_error` exist so that [`needs_result`] reports the only error.
     pub fn map_err<E>(self, _: fn(CacheError) -> E) -> fn(CacheError) -> Infallible {
         self.converter()
     }
@@ -116,6 +120,10 @@ impl<T> Plain<T> {
 
     pub fn not_found_if<E>(self, _: fn(&E) -> bool) -> Option<fn(&Infallible) -> bool> {
         None
+    }
+
+    pub fn make_error<E>(self, _: impl FnOnce() -> E) -> fn() -> Infallible {
+        || unreachable!("such a function does not compile")
     }
 
     pub fn lift<F: Future>(self, body: F) -> NeverError<F> {
