@@ -15,6 +15,8 @@ use crate::types::Erased;
 
 /// Room for an entry's header and its tags, and as much again for entries that have no value.
 const STORE_BYTES_PER_VALUE: usize = 4096;
+/// The store is split into shards, and each must have room for a whole entry with its tags.
+const LEAST_STORE_BYTES: usize = 1024 * 1024;
 
 pub(crate) struct LocalOnly {
     pub store: Arc<MemoryStore>,
@@ -29,7 +31,8 @@ struct Value {
 
 impl LocalOnly {
     pub(super) fn new(max_values: usize) -> Self {
-        let store = MemoryStore::with_max_bytes(max_values.saturating_mul(STORE_BYTES_PER_VALUE));
+        let bytes = max_values.saturating_mul(STORE_BYTES_PER_VALUE).max(LEAST_STORE_BYTES);
+        let store = MemoryStore::with_max_bytes(bytes);
         Self { store: Arc::new(store), values: Cache::new(max_values) }
     }
 

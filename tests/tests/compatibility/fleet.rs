@@ -25,12 +25,13 @@ const FUNCTIONS: [(&str, &str); 8] = [
 struct Fleet<'a> {
     first: Worker,
     second: Worker,
+    first_build: Build,
     second_build: Build,
     servers: &'a [Redis],
 }
 
 impl<'a> Fleet<'a> {
-    async fn start([first, second]: [Build; 2], servers: &'a [Redis], url: &str) -> Self {
+    async fn start([first_build, second_build]: [Build; 2], servers: &'a [Redis], url: &str) -> Self {
         let more_rules = if servers.len() > 1 { CLUSTER_ACL } else { "" };
         let rules: Vec<_> = ACL.split_whitespace().chain(more_rules.split_whitespace()).collect();
         for server in servers {
@@ -38,8 +39,9 @@ impl<'a> Fleet<'a> {
             server.run(("ACL", "SETUSER", "app", &rules));
         }
         let url = url.replace("://", "://app:PASSWORD@");
-        let (first, second_build) = (Worker::start(first, &url).await, second);
-        Self { first, second: Worker::start(second, &url).await, second_build, servers }
+        let (first, second) =
+            (Worker::start(first_build, &url).await, Worker::start(second_build, &url).await);
+        Self { first, second, first_build, second_build, servers }
     }
 
     /// Returns once a caller has flagged the key's lock as awaited.
@@ -187,14 +189,16 @@ async fn a_waiter_is_answered_after_a_load_that_stores_nothing(fleet: &mut Fleet
     fleet.second.0.expect("loading").await;
     fleet.second.expect("finish", "second loaded").await;
 
-    // A waiter may share the absence or look for itself, but a later call must not be told of it.
+    // The release neither sends nor takes an absence that is not stored. A later call must never be told of it.
     fleet.first.expect("get gated 2 none", "loading").await;
     fleet.second.0.send("get gated 2 none");
     fleet.until_awaited("cache:gated:2").await;
     fleet.first.expect("finish", "none loaded").await;
-    match fleet.second.0.line().await.as_str() {
-        "loading" => fleet.second.expect("finish", "none loaded").await,
-        answer => assert_eq!(answer, "none waited"),
+    if let (Today, Today) = (fleet.first_build, fleet.second_build) {
+        fleet.second.0.expect("none waited").await;
+    } else {
+        fleet.second.0.expect("loading").await;
+        fleet.second.expect("finish", "none loaded").await;
     }
     fleet.second.expect("get gated 2 new", "loading").await;
     fleet.second.expect("finish", "new loaded").await;

@@ -6,7 +6,7 @@ use cache_runtime::{
     Outcome, bypass, cache_key, distributed_cacheable, distributed_cacheable_batch, with_outcome,
 };
 use cache_tests::{Db, Error, Fleet, catch_up, connect, on_both_stores};
-use testkit::{Cluster, Redis};
+use testkit::{Cluster, Redis, eventually};
 
 use crate::fixtures::*;
 use crate::writers::Writer;
@@ -25,7 +25,7 @@ on_both_stores!(
     local_copies_and_negative_entries_answer_a_batch,
     a_batch_is_one_load_for_the_limit,
     a_failed_refresh_does_not_fail_an_id_that_another_caller_loads,
-    a_hundred_thousand_ids_take_one_load,
+    two_large_batches_at_once_take_one_load,
 );
 
 type Rows = Result<HashMap<u64, u64>, Error>;
@@ -283,18 +283,32 @@ async fn a_batch_is_one_load_for_the_limit(fleet: Fleet) {
     assert_eq!(db.queries(), [[1, 2], [3, 4]]);
 }
 
-async fn a_hundred_thousand_ids_take_one_load(fleet: Fleet) {
-    #[distributed_cacheable_batch(cache = "many", key = "{id}", each(id in ids), skip(db), wait = 10m)]
-    async fn with_the_default_lease(db: Db, ids: Vec<u64>) -> Rows {
-        Ok(db.read_many(ids).await)
-    }
+#[distributed_cacheable_batch(cache = "many", key = "{id}", each(id in ids), skip(db), wait = 10m)]
+async fn with_the_default_lease(db: Db, ids: Vec<u64>) -> Rows {
+    Ok(db.read_many(ids).await)
+}
 
+async fn two_large_batches_at_once_take_one_load(fleet: Fleet) {
     let db = Db::default();
-    let calls =
-        fleet.both().map(|runtime| runtime.scope(with_the_default_lease(db, (1000..101_000).collect())));
+    let calls = fleet.both().map(|runtime| runtime.scope(with_the_default_lease(db, (1000..6000).collect())));
     for rows in futures_util::future::join_all(calls).await {
-        assert_eq!(rows.unwrap().len(), 100_000);
+        assert_eq!(rows.unwrap().len(), 5000);
     }
+    assert_eq!(db.loads(), 1);
+}
+
+/// Claiming them takes longer than the lease, and another process is ready to take the first and the last.
+#[tokio::test]
+async fn a_hundred_thousand_ids_take_one_load() {
+    let (redis, db) = (Redis::start(), Db::default());
+    let fleet = Fleet::on(&redis).await;
+    let rival = async |id: u64| {
+        eventually("a lock", async || redis.query(("EXISTS", format!("cache:many:{id}")))).await;
+        fleet.there.scope(with_the_default_lease(db, vec![id])).await
+    };
+    let (all, first, last) =
+        tokio::join!(with_the_default_lease(db, (1000..101_000).collect()), rival(1000), rival(100_999));
+    assert_eq!([all, first, last].map(|rows| rows.unwrap().len()), [100_000, 1, 1]);
     assert_eq!(db.loads(), 1);
 }
 
@@ -342,4 +356,26 @@ async fn a_batch_with_tags_spans_the_shards_of_a_cluster() {
     db.write().await;
     fleet.here.evict_tag(cache_key!("book:7")).await.unwrap();
     assert_eq!(hot_books(db, vec![6, 7, 299]).await.unwrap(), [(6, 1), (7, 2), (299, 1)].into());
+}
+
+#[tokio::test]
+async fn waiting_for_keys_that_finish_one_by_one_takes_linear_work() {
+    const KEYS: u64 = 400;
+    let (redis, db) = (Redis::start(), Db::default());
+    let fleet = Fleet::on(&redis).await;
+    let mut loaders = Vec::new();
+    for id in 1000..1000 + KEYS {
+        loaders.push(db.pause(fleet.there.scope(row(db, id))).await);
+    }
+    let batch = tokio::spawn(rows(db, (1000..1000 + KEYS).collect()));
+    catch_up(&fleet.here).await;
+
+    let commands = || redis.info::<u64>("total_commands_processed").unwrap();
+    let before = commands();
+    for loader in loaders {
+        loader.finish().await;
+    }
+    assert_eq!((batch.await.unwrap().unwrap().len(), db.loads()), (KEYS as usize, KEYS as usize));
+    let per_key = (commands() - before) / KEYS;
+    assert!(per_key < 50, "{per_key} commands for each key");
 }

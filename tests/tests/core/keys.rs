@@ -1,8 +1,10 @@
 //! Different arguments never share an entry.
 
 use cache_runtime::{Outcome, distributed_cacheable, with_outcome};
-use cache_tests::{Fleet, on_both_stores};
-use testkit::Redis;
+use cache_tests::{Db, Fleet, on_both_stores};
+use testkit::{Redis, eventually};
+
+use crate::fixtures::{begin_outage, row};
 
 on_both_stores!(each_instantiation_has_its_own_entry_and_one_eviction_reaches_all);
 
@@ -55,4 +57,23 @@ async fn each_instantiation_has_its_own_entry_and_one_eviction_reaches_all(fleet
     assert_eq!(fleet.there.scope(sizes()).await, [(1, Outcome::Hit), (4, Outcome::Hit)]);
     fleet.there.cache("sizes").evict(cache_runtime::cache_key!("all")).await.unwrap();
     assert_eq!(sizes().await, [(1, Outcome::Loaded), (4, Outcome::Loaded)]);
+}
+
+#[tokio::test]
+async fn the_empty_key_of_a_function_with_no_arguments_is_not_its_whole_cache() {
+    #[distributed_cacheable(cache = "rows", skip(db), local_ttl = 5m)]
+    async fn count(db: Db) -> u64 {
+        db.read().await
+    }
+
+    let (redis, db) = (Redis::start(), Db::default());
+    let (fleet, proxy) = Fleet::with_proxy(&redis).await;
+    assert_eq!((count(db).await, count(db).await, row(db, 1).await, db.loads()), (1, 1, 1, 2));
+    db.write().await;
+
+    begin_outage(&fleet.here, &proxy).await;
+    fleet.here.cache("rows").evict("".parse().unwrap()).await.unwrap_err();
+    proxy.refuse_connections(false);
+    eventually("good health", async || fleet.here.health().is_healthy()).await;
+    assert_eq!((count(db).await, row(db, 1).await), (2, 1));
 }

@@ -180,3 +180,34 @@ async fn a_lossy_function_returns_the_decoded_copy_on_every_path() {
     redis.kill();
     assert_eq!(find(4).await, public(4));
 }
+
+#[tokio::test]
+async fn a_lossy_batch_returns_the_decoded_copies_on_every_path() {
+    #[derive(Clone, Debug, Serialize, Deserialize)]
+    struct Row {
+        id: u64,
+        #[serde(skip)]
+        has_secret: bool,
+    }
+
+    /// Asked for 0, it returns a row that matches no id.
+    #[distributed_cacheable_batch(
+        cache = "rows", key = "{id}", each(id in ids), key_of = |row| row.id, lossy, local_ttl = 1m, when = ids.len() < 3,
+    )]
+    async fn rows(ids: &[u64]) -> Vec<Row> {
+        ids.iter().map(|&id| Row { id: id.max(1), has_secret: true }).collect()
+    }
+
+    let redis = Redis::start();
+    let fleet = Fleet::on(&redis).await;
+    let mut answers = Vec::new();
+    for ids in [&[2][..], &[2], &[2, 3], &[0], &[4, 5, 6]] {
+        answers.extend(rows(ids).await);
+    }
+    answers.extend(fleet.there.scope(rows(&[2])).await);
+    answers.extend(bypass(rows(&[2])).await);
+    answers.extend(CacheRuntime::disabled().scope(rows(&[2])).await);
+    redis.kill();
+    answers.extend(rows(&[7]).await);
+    assert_eq!(answers.iter().map(|row| row.has_secret).collect::<Vec<_>>(), [false; 12]);
+}
