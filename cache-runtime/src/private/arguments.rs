@@ -88,13 +88,19 @@ pub trait DetachableBody<Output> {
     fn boxed(self) -> BoxFuture<'static, Output>;
 }
 
+/// If the trait were on the future itself, rustc would print the message of `Send` in place of ours.
+pub struct Body<F>(F);
+
 #[diagnostic::do_not_recommend]
-impl<F: Future + Send + 'static> DetachableBody<F::Output> for F {
+impl<F: Future + Send + 'static> DetachableBody<F::Output> for Body<F> {
     fn boxed(self) -> BoxFuture<'static, F::Output> {
-        Box::pin(self)
+        Box::pin(self.0)
     }
 }
 
-pub fn detach_body<Output>(body: impl DetachableBody<Output>) -> BoxFuture<'static, Output> {
-    body.boxed()
+pub fn detach_body<F: Future>(body: F) -> BoxFuture<'static, F::Output>
+where
+    Body<F>: DetachableBody<F::Output>,
+{
+    Body(body).boxed()
 }

@@ -24,8 +24,8 @@ async fn nothing_to_refresh() {}
 #[distributed_cacheable(cache = "c", on_outage = stale, local_ttl = 1s)]
 async fn nothing_stale() {}
 
-#[distributed_cacheable(cache = "c", not_found = Error::NotFound)]
-async fn absence_not_stored() {}
+#[distributed_cacheable(cache = "c", negative_ttl = 1s, not_found_if = |error| error.is_absence())]
+async fn absence_cannot_be_made() {}
 
 #[distributed_cacheable(cache = "c", negative_ttl = 1s, not_found = Error::NotFound(id))]
 async fn absence_with_fields(id: u8) {}
@@ -50,5 +50,11 @@ async fn each_unused(ids: Vec<u8>) {}
 
 #[cache_evict(cache = "c", key = "{id}:{result}", each(id in ids))]
 async fn each_with_result(ids: Vec<u8>) {}
+
+#[distributed_cacheable(cache = "c", local_only, codec = Json)]
+async fn local_only_with_codec() {}
+
+#[distributed_cacheable(cache = "c", local_only, local_ttl = 1s)]
+async fn local_only_with_local_ttl() {}
 
 fn main() {}

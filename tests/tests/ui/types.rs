@@ -72,10 +72,9 @@ async fn batch_of_one(ids: u8) -> HashMap<u8, u8> {
     todo!()
 }
 
-#[distributed_cacheable_batch(cache = "c", each(id in ids), skip(db))]
-async fn batch_cannot_repeat(db: Opaque, ids: &[u8]) -> HashMap<u8, u8> {
-    drop(db);
-    HashMap::new()
+#[distributed_cacheable_batch(cache = "c", each(id in ids), key_of = |row| row.0)]
+async fn batch_with_another_id_type(ids: &[u64]) -> Vec<(i32, String)> {
+    todo!()
 }
 
 #[distributed_cacheable_batch(cache = "c", each(id in ids))]
@@ -108,6 +107,23 @@ const BAD_NAME: &str = "books:v2";
 
 #[distributed_cacheable(cache = BAD_NAME)]
 async fn bad_constant_name() {}
+
+#[distributed_cacheable(cache = "c", refresh_ahead = 1m)]
+async fn refresh_cannot_send_body() -> u8 {
+    let held = Rc::new(1);
+    tokio::task::yield_now().await;
+    *held
+}
+
+#[distributed_cacheable(cache = "c", local_only)]
+async fn local_only_not_clone() -> Opaque {
+    todo!()
+}
+
+#[distributed_cacheable(cache = "c", local_only)]
+async fn local_only_option_not_clone() -> Result<Option<Opaque>, CacheError> {
+    todo!()
+}
 
 fn main() {
     cache_key!("{missing}");
