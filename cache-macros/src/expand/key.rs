@@ -73,8 +73,8 @@ fn write_checked(private: &TokenStream, placeholder: &Placeholder) -> TokenStrea
             #variable => {
                 #write
                 #[allow(unused_imports)]
-                use #private::PartsFallback as _;
-                let __parts = #private::parts(#variable).inner().inner().inner();
+                use #private::{HasParts as _, PartsFallback as _};
+                let __parts = #variable.__parts().inner().inner().inner();
                 let __probe = __parts.probe();
                 __parts.check(&mut __key, __probe.decoder(), __probe.equality(), __probe.debug());
             }

@@ -14,9 +14,15 @@ use crate::value::{Comparison, DebugFn, EqFn};
 /// Iterates over the values of type `T` in an argument.
 pub struct Parts<'a, T: ?Sized, I>(I, PhantomData<&'a T>);
 
-pub fn parts<T: ?Sized>(argument: &T) -> Parts<'_, T, Once<&T>> {
-    Parts::new(iter::once(argument))
+/// A method and not a function, so that rustc adds no second error for an argument whose type has one.
+pub trait HasParts {
+    #[inline]
+    fn __parts(&self) -> Parts<'_, Self, Once<&Self>> {
+        Parts::new(iter::once(self))
+    }
 }
+
+impl<T: ?Sized> HasParts for T {}
 
 macro_rules! inner {
     ($(impl<$($lifetime:lifetime,)? T $(: ?$sized:ident)?> $outer:ty => $values:expr;)*) => {$(

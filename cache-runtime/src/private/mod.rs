@@ -32,7 +32,7 @@ pub use self::declaration::{Declaration, Storage, open};
 pub use self::eviction::Eviction;
 pub use self::held::Holding;
 pub use self::instance::instance;
-pub use self::key_parts::{PartsFallback, parts};
+pub use self::key_parts::{HasParts, PartsFallback};
 pub use self::lock::locked;
 pub use self::not_found::NotFound;
 pub use self::probe::Probe;
