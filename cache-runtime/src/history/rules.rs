@@ -134,7 +134,8 @@ fn is_needless(scenario: &Scenario, history: &History, first: &Load, second: &Lo
     let was_removed = between().any(|load| load.began > first.began && !load.row.is_storable);
     // A call that is cancelled may not get to store.
     let is_stored = first.row.is_storable && first_call.answer.is_some() && !was_removed;
-    let is_fresh = is_stored && second.began.time + in_transit < first_ended.time + fresh_for;
+    // An entry's life counts from its claim, whose reply was on its way too.
+    let is_fresh = is_stored && second.began.time + 2 * in_transit < first_ended.time + fresh_for;
     let is_covered = second.began < first_ended || (is_fresh && !second_call.is_forced);
 
     let since = first_call.began.min(second_call.began).time;
@@ -153,7 +154,7 @@ fn is_needless(scenario: &Scenario, history: &History, first: &Load, second: &Lo
     });
     let is_out_of_rounds = waited_for.nth(1).is_some();
     // A store can arrive after its call's cancellation, and so win against the load that took over.
-    let was_overtaken = between().any(|load| {
+    let was_overtaken = history.loads.iter().filter(shares_the_lock).any(|load| {
         let is_storing = |ended: Moment| ended < first.began && ended.time + in_transit >= first.began.time;
         history.calls[load.call].answer.is_none()
             && load.row.is_storable

@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::Arc;
 
 use caching::{
-    cache_entry, cache_evict, cache_key, cache_put, distributed_cacheable, distributed_cacheable_batch, distributed_lock,
-    CacheRuntime, Entry,
+    cache_entry, cache_evict, cache_key, cache_put, distributed_cacheable, distributed_cacheable_batch,
+    distributed_lock, CacheRuntime, Entry,
 };
 
 #[derive(Clone, Default)]
