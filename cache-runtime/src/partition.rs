@@ -13,9 +13,9 @@ const SEGMENT_START: &str = "#@";
 const ID_LEN: usize = 32;
 const SEGMENT_LEN: usize = SEGMENT_START.len() + ID_LEN + 1;
 
-/// The default is the root, whose path is empty.
+/// The default is the root, whose path is empty. A thin pointer keeps every call's future small.
 #[derive(Clone, Default)]
-pub(crate) struct Partition(Option<Arc<str>>);
+pub(crate) struct Partition(Option<Arc<String>>);
 
 impl Partition {
     pub(crate) fn child(&self, name: &str) -> Self {
@@ -27,7 +27,7 @@ impl Partition {
     #[cfg(feature = "sqlx")]
     pub(crate) fn split(key: &str) -> (Self, &str) {
         let (path, rest) = key.split_at(path_length(key.as_bytes()));
-        (Self((!path.is_empty()).then(|| path.into())), rest)
+        (Self((!path.is_empty()).then(|| Arc::new(path.to_owned()))), rest)
     }
 
     pub(crate) fn is_root(&self) -> bool {
@@ -35,7 +35,7 @@ impl Partition {
     }
 
     pub(crate) fn path(&self) -> &str {
-        self.0.as_deref().unwrap_or_default()
+        self.0.as_deref().map_or("", String::as_str)
     }
 
     /// Where this partition has a key of the cache with this prefix.

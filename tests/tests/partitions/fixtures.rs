@@ -8,6 +8,11 @@ pub async fn plain(id: u32, fresh: u32) -> u32 {
     fresh
 }
 
+#[distributed_cacheable(cache = "plain", key = "1", skip(fresh), version = 2)]
+async fn variant(fresh: u32) -> u32 {
+    fresh
+}
+
 #[distributed_cacheable_batch(cache = "plain", key = "{id}", each(id in ids), skip(fresh))]
 async fn batch(ids: &[u32], fresh: u32) -> HashMap<u32, u32> {
     ids.iter().map(|&id| (id, fresh)).collect()
@@ -42,10 +47,11 @@ async fn outer(fresh: u32) -> u32 {
 pub const CACHES: [&str; 6] = ["plain", "tagged", "generic", "local", "local-only", "outer"];
 
 /// What a function of each kind answers, where a body that runs gives `fresh`.
-pub async fn answers(runtime: &CacheRuntime, fresh: u32) -> [u32; 7] {
+pub async fn answers(runtime: &CacheRuntime, fresh: u32) -> [u32; 8] {
     let calls = async {
         [
             plain(1, fresh).await,
+            variant(fresh).await,
             batch(&[2], fresh).await[&2],
             tagged(fresh).await,
             generic::<u8>(fresh).await,
@@ -60,7 +66,7 @@ pub async fn answers(runtime: &CacheRuntime, fresh: u32) -> [u32; 7] {
 /// Checks that each runtime's functions all give its expected answer, where a body that runs gives `fresh`.
 pub async fn assert_answers<const N: usize>(runtimes: &[CacheRuntime; N], fresh: u32, expected: [u32; N]) {
     for (index, (runtime, expected)) in runtimes.iter().zip(expected).enumerate() {
-        assert_eq!(answers(runtime, fresh).await, [expected; 7], "runtime {index}");
+        assert_eq!(answers(runtime, fresh).await, [expected; 8], "runtime {index}");
     }
 }
 
@@ -70,7 +76,7 @@ pub async fn family(root: &CacheRuntime) -> [CacheRuntime; 4] {
     let acme = root.partition("acme");
     let family = [root.clone(), acme.clone(), acme.partition("eu"), root.partition("zenith")];
     for (runtime, value) in family.iter().zip(0..) {
-        assert_eq!(answers(runtime, value).await, [value; 7]);
+        assert_eq!(answers(runtime, value).await, [value; 8]);
     }
     family
 }

@@ -7,7 +7,7 @@ use cache_tests::urls::cluster_url;
 use cache_tests::{Db, Fleet, catch_up, connect, on_both_stores, until_idle};
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
-use testkit::{Cluster, Proxy, Redis, eventually};
+use testkit::{Cluster, Links, Proxy, Redis, eventually};
 
 use crate::fixtures::*;
 
@@ -96,9 +96,9 @@ async fn on_cluster_a_purge_empties_every_shard_and_other_local_tiers() {
     }
     assert!(cluster.nodes().iter().all(|shard| partitioned_keys(shard).is_empty()));
     for partition in &family[1..] {
-        eventually("the notice", async || answers(partition, 9).await == [9; 7]).await;
+        eventually("the notice", async || answers(partition, 9).await == [9; 8]).await;
     }
-    assert_eq!(answers(&family[0], 9).await, [0; 7]);
+    assert_eq!(answers(&family[0], 9).await, [0; 8]);
 }
 
 #[tokio::test]
@@ -147,6 +147,28 @@ async fn a_queued_purge_is_trusted_at_once_and_applied_later() {
     assert_eq!(family[0].health().queued_evictions, 1);
     sweep.release();
     eventually("the purge", async || family[0].health().is_healthy()).await;
+}
+
+#[tokio::test]
+async fn in_an_outage_a_purge_takes_only_its_own_stale_copies() {
+    #[distributed_cacheable(cache = "hot", key = "1", skip(fresh), local_ttl = 1m, stale_if_error = 1h, on_outage = stale)]
+    async fn hot(fresh: u32) -> Result<u32, CacheError> {
+        Ok(fresh)
+    }
+
+    let redis = Redis::start();
+    let proxy = Proxy::start(redis.port());
+    let family = family(&connect(proxy.url()).await).await;
+    for runtime in family.iter().chain(&family) {
+        runtime.scope(hot(1)).await.unwrap();
+    }
+    proxy.refuse_connections(true);
+    proxy.cut(Links::All);
+    eventually("the outage", async || !family[0].health().subscribed).await;
+    family[1].purge().await.unwrap_err();
+    for (runtime, has_copy) in family.iter().zip([true, false, false, true]) {
+        assert_eq!(matches!(runtime.scope(hot(2)).await, Ok(1)), has_copy);
+    }
 }
 
 #[tokio::test]
