@@ -11,6 +11,7 @@ pages! {
     attributes: "attributes.md",
     by_hand: "by-hand.md",
     cachectl: "cachectl.md",
+    entries: "entries.md",
     how_it_works: "how-it-works.md",
     keys_and_values: "keys-and-values.md",
     monitoring: "monitoring.md",

@@ -17,8 +17,16 @@ fn title(id: BookId, lang: &str) -> Entry<String>;
 
 // The slips that leave stale data behind in the short form.
 
-#[cache_evict(entry = titel(id, lang))]
-async fn the_name(id: BookId, lang: &str) {}
+/// rustc keeps quiet about unknown names in a module where a macro has failed.
+mod misspelt {
+    use super::{BookId, cache_evict};
+
+    #[cache_evict(entry = titel(id, lang))]
+    async fn the_name(id: BookId, lang: &str) {}
+
+    #[cache_evict(tags = [books(id)])]
+    async fn a_tag(id: BookId) {}
+}
 
 #[cache_evict(entry = title(lang, id))]
 async fn the_order_of_parts(id: BookId, lang: &str) {}
@@ -28,9 +36,6 @@ async fn a_missing_part(id: BookId) {}
 
 #[cache_evict(entry = title(id, lang))]
 async fn the_type_of_the_id(id: u64, lang: &str) {}
-
-#[cache_evict(tags = [books(id)])]
-async fn a_misspelt_tag(id: BookId) {}
 
 #[cache_put(entry = title(id, lang), tags = ["book-{id}"])]
 async fn other_tags(id: BookId, lang: &str) -> String {
