@@ -171,10 +171,10 @@ async fn a_batch_does_not_share_a_key() {
 /// The last release stores under such a key, so an eviction or a put has to reach that entry.
 #[tokio::test]
 async fn a_shared_key_still_evicts_tags_and_locks() {
-    #[cache_evict(cache = "sessions", key = "{token}")]
+    #[cache_evict(cache = "masked-sessions", key = "{token}")]
     async fn log_out(token: Token) {}
 
-    #[cache_put(cache = "sessions", key = "{token}")]
+    #[cache_put(cache = "masked-sessions", key = "{token}")]
     async fn log_in(token: Token) -> u8 {
         2
     }
@@ -190,7 +190,7 @@ async fn a_shared_key_still_evicts_tags_and_locks() {
     }
 
     let fleet = Fleet::in_memory();
-    let (sessions, stars, token) = (fleet.here.cache("sessions"), "***", Token("a"));
+    let (sessions, stars, token) = (fleet.here.cache("masked-sessions"), "***", Token("a"));
     sessions.put(cache_key!("{stars}"), &1_u8).await.unwrap();
     log_out(Token("a")).await;
     assert_eq!(sessions.get::<u8>(cache_key!("{stars}")).await.unwrap(), None);

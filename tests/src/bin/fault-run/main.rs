@@ -100,3 +100,8 @@ async fn record(site: &Site, length: Duration) -> History {
     }
     History { length: started.elapsed(), events: fleet.finish().await, rounds }
 }
+
+#[test]
+fn check_raises_no_false_alarm() {
+    cache_runtime::check().unwrap();
+}
