@@ -25,13 +25,17 @@ fn in_memory() -> ThreadGuard {
     CacheRuntime::in_memory().install_for_thread()
 }
 
-/// A runtime whose circuit breaker is open. Its calls wait for no socket, so a test can pause the clock.
-async fn dead_runtime() -> CacheRuntime {
+/// Installs a runtime whose circuit breaker is open. Its calls wait for no socket, so a test can pause the clock.
+async fn in_an_outage() -> (ThreadGuard, Redis) {
     let redis = Redis::start();
-    let runtime = cache_tests::builder(redis.url()).connect().await.unwrap();
     redis.kill();
+    let runtime = cache_tests::builder(redis.url()).connect_lazy().unwrap();
+    until_unreachable(&runtime).await;
+    (runtime.install_for_thread(), redis)
+}
+
+async fn until_unreachable(runtime: &CacheRuntime) {
     eventually("an open breaker", async || !runtime.health().unreachable.is_empty()).await;
-    runtime
 }
 
 /// Starts calls at a fixed interval, however long each takes.

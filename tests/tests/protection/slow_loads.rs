@@ -10,7 +10,7 @@ use testkit::{Redis, eventually, soon};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::db::{Answer, Db};
-use crate::{dead_runtime, in_memory, ms, secs, steadily};
+use crate::{in_an_outage, in_memory, ms, secs, steadily};
 
 impl Db {
     #[distributed_cacheable(cache = "rows", key = "{id}", skip(self), tags = ["rows"])]
@@ -69,7 +69,7 @@ async fn call_a_slow_body(read: impl AsyncFn(&Db, u32) -> Answer) -> Vec<(Instan
 
 #[tokio::test(start_paused = true)]
 async fn in_an_outage_nobody_waits_out_a_slow_load_that_it_cannot_share() {
-    let _guard = dead_runtime().await.install_for_thread();
+    let _outage = in_an_outage().await;
     assert!(call_a_slow_body(Db::row).await.iter().all(|(called, queried)| queried >= called));
 }
 

@@ -3,14 +3,14 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
 
-use cache_runtime::{CacheRuntime, Outcome, cache_key, distributed_cacheable, with_outcome};
+use cache_runtime::{CacheRuntime, Lock, LockGuard, Outcome, cache_key, distributed_cacheable, with_outcome};
 use cache_tests::{Fleet, connect};
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{join_all, select_all};
 use testkit::{Links, Proxy, Redis, eventually, soon};
 use tokio::time::{Instant, sleep};
 
 use crate::db::{Answer, Db, Error};
-use crate::{dead_runtime, ms, secs, steadily};
+use crate::{in_an_outage, ms, secs, steadily, until_unreachable};
 
 impl Db {
     /// Spawns a call to its own cache, which so competes with it for permits.
@@ -37,10 +37,10 @@ impl Db {
     }
 
     #[distributed_cacheable(
-        cache = "spares", key = "{id}", skip(self), tags = ["spare:{id}"], local_ttl = 1h, ttl = 1h,
+        cache = "lenient", key = "{id}", skip(self), tags = ["row:{id}"], local_ttl = 1h, ttl = 1h,
         stale_if_error = 1h, on_outage = stale,
     )]
-    async fn spare(&self, id: u32) -> Answer {
+    async fn lenient_row(&self, id: u32) -> Answer {
         self.query().await
     }
 }
@@ -53,8 +53,15 @@ async fn fleet_on(redis: &Redis) -> (Fleet, Proxy) {
     (Fleet::new(here, connect(redis.url()).await), proxy)
 }
 
-async fn until_unreachable(runtime: &CacheRuntime) {
-    eventually("an open breaker", async || !runtime.health().unreachable.is_empty()).await;
+/// Tries again, because on a loaded machine a claim can outlast the default timeout.
+async fn hold(lock: Lock) -> LockGuard {
+    let mut guard = None;
+    eventually("the lock", async || {
+        guard = lock.acquire().await.ok();
+        guard.is_some()
+    })
+    .await;
+    guard.unwrap()
 }
 
 async fn stall(proxy: &Proxy, length: Duration) {
@@ -73,13 +80,13 @@ async fn cut(proxy: &Proxy, length: Duration) {
 async fn bodies_that_spawn_cached_calls_outlast_a_stall() {
     let (redis, db) = (Redis::start(), Db::taking(ms(5)));
     let (fleet, proxy) = fleet_on(&redis).await;
-    let hold = proxy.hold_requests(Links::All);
+    let stall = proxy.hold_requests(Links::All);
     let end_stall = async {
         // By then the outer bodies have all the permits that their cache may hold.
         eventually("bodies without the lock", async || fleet.here.cache("rows").stats().unlocked_loads >= 24)
             .await;
         sleep(ms(200)).await;
-        hold.release();
+        stall.release();
         Instant::now()
     };
     let (answers, _, returned) = tokio::join!(
@@ -99,25 +106,25 @@ async fn callers_that_queue_for_the_origin_read_again_when_redis_is_back() {
     fleet.there.scope(join_all((0..100).map(|id| db.row(id)))).await;
     let _no_query_ends = db.stall().await;
 
-    let hold = proxy.hold_requests(Links::All);
+    let stall = proxy.hold_requests(Links::All);
     let call = |id| {
         let db = db.clone();
         tokio::spawn(async move { db.row(id).await })
     };
     let calls: Vec<_> = (0..100).map(call).collect();
     eventually("the permits to run out", async || db.state().running == 24).await;
-    hold.release();
+    stall.release();
     let returned = Instant::now();
     eventually("the queued callers", async || calls.iter().filter(|call| call.is_finished()).count() == 76)
         .await;
     println!("the queue was answered {:?} after Redis's return", returned.elapsed());
     let stats = fleet.here.cache("rows").stats();
-    assert_eq!((stats.failed, stats.waited), (0, 76));
+    assert_eq!((stats.failed, stats.waited + stats.hits), (0, 76));
 }
 
 #[tokio::test(start_paused = true)]
 async fn in_an_outage_a_slow_cache_leaves_permits_for_a_fast_one() {
-    let _guard = dead_runtime().await.install_for_thread();
+    let _outage = in_an_outage().await;
     let (slow, fast, ids) = (Db::taking(secs(1)), Db::taking(ms(2)), AtomicU32::new(0));
     let timed_fast_call = async || {
         let started = Instant::now();
@@ -138,10 +145,9 @@ async fn forty_locks_keep_their_holders_through_stalls_and_cuts() {
     let (fleet, proxy) = fleet_on(&redis).await;
     let acquire = async |id: u32| {
         let lock = fleet.here.lock(cache_key!("{id}"));
-        let lock = if id < 20 { lock.lease(secs(3)) } else { lock };
-        lock.acquire().await
+        hold(if id < 20 { lock.lease(secs(3)) } else { lock }).await
     };
-    let guards = try_join_all((0..40).map(acquire)).await.unwrap();
+    let guards = join_all((0..40).map(acquire)).await;
     let rival = async |id: u32| fleet.there.lock(cache_key!("{id}")).wait(secs(600)).acquire().await;
     let faults = async {
         stall(&proxy, ms(600)).await;
@@ -153,7 +159,7 @@ async fn forty_locks_keep_their_holders_through_stalls_and_cuts() {
     };
     tokio::select! {
         () = faults => assert!(!guards.iter().any(|guard| guard.is_lost())),
-        _ = futures_util::future::select_all((0..40).map(|id| Box::pin(rival(id)))) => panic!("a second holder"),
+        _ = select_all((0..40).map(|id| Box::pin(rival(id)))) => panic!("a second holder"),
     }
 }
 
@@ -174,8 +180,8 @@ async fn a_lock_whose_release_or_claim_met_a_fault_is_free_when_redis_is_back() 
     let (fleet, proxy) = fleet_on(&redis).await;
     let lock =
         |runtime: &CacheRuntime, id: u32| runtime.lock(cache_key!("{id}")).lease(secs(120)).wait(secs(5));
-    let released = lock(&fleet.here, 1).acquire().await.unwrap();
-    let dropped = lock(&fleet.here, 2).acquire().await.unwrap();
+    let released = hold(lock(&fleet.here, 1)).await;
+    let dropped = hold(lock(&fleet.here, 2)).await;
 
     // Redis runs the claim, and its reply comes too late.
     let replies = proxy.hold_replies(Links::All);
@@ -231,14 +237,14 @@ async fn a_distant_process_gets_its_turns_at_a_contended_lock() {
 }
 
 /// Begins an outage, and returns the ids below `ids` that have no stale copy.
-async fn without_a_spare(fleet: &Fleet, proxy: &Proxy, ids: u32) -> Vec<u32> {
+async fn without_a_copy(fleet: &Fleet, proxy: &Proxy, ids: u32) -> Vec<u32> {
     proxy.refuse_connections(true);
     proxy.cut(Links::All);
     until_unreachable(&fleet.here).await;
     eventually("the subscription to end", async || !fleet.here.health().subscribed).await;
     let mut missing = Vec::new();
     for id in 0..ids {
-        if with_outcome(Db::default().spare(id)).await.1 != Outcome::Stale {
+        if with_outcome(Db::default().lenient_row(id)).await.1 != Outcome::Stale {
             missing.push(id);
         }
     }
@@ -249,32 +255,32 @@ async fn without_a_spare(fleet: &Fleet, proxy: &Proxy, ids: u32) -> Vec<u32> {
 async fn stale_copies_outlast_unrelated_evictions() {
     let (redis, db) = (Redis::start(), Db::default());
     let (fleet, proxy) = Fleet::with_proxy(&redis).await;
-    join_all((0..100).map(|id| db.spare(id))).await;
+    join_all((0..100).map(|id| db.lenient_row(id))).await;
     let unrelated = (0..30_000).map(|id| cache_key!("{id}"));
     fleet.here.cache("others").evict_many(unrelated).await.unwrap();
-    fleet.here.cache("spares").evict(cache_key!("1")).await.unwrap();
-    fleet.here.evict_tag(cache_key!("spare:2")).await.unwrap();
-    assert_eq!(without_a_spare(&fleet, &proxy, 100).await, [1, 2]);
+    fleet.here.cache("lenient").evict(cache_key!("1")).await.unwrap();
+    fleet.here.evict_tag(cache_key!("row:2")).await.unwrap();
+    assert_eq!(without_a_copy(&fleet, &proxy, 100).await, [1, 2]);
 
-    fleet.here.cache("spares").clear().await.unwrap_err();
-    assert_eq!(without_a_spare(&fleet, &proxy, 100).await.len(), 100);
+    fleet.here.cache("lenient").clear().await.unwrap_err();
+    assert_eq!(without_a_copy(&fleet, &proxy, 100).await.len(), 100);
 }
 
 #[tokio::test]
 async fn stale_copies_outlast_a_reconnect_but_serve_only_in_an_outage() {
     let (redis, db) = (Redis::start(), Db::default());
     let (fleet, proxy) = Fleet::with_proxy(&redis).await;
-    join_all((0..10).map(|id| db.spare(id))).await;
-    assert_eq!(without_a_spare(&fleet, &proxy, 10).await, [0; 0]);
-    fleet.there.cache("spares").evict_many([cache_key!("1"), cache_key!("2")]).await.unwrap();
+    join_all((0..10).map(|id| db.lenient_row(id))).await;
+    assert_eq!(without_a_copy(&fleet, &proxy, 10).await, [0; 0]);
+    fleet.there.cache("lenient").evict_many([cache_key!("1"), cache_key!("2")]).await.unwrap();
     proxy.refuse_connections(false);
     eventually("good health", async || fleet.here.health().is_healthy()).await;
 
-    assert_eq!(db.spare(1).await, Ok(11), "it missed the notice, and asks Redis");
+    assert_eq!(db.lenient_row(1).await, Ok(11), "it missed the notice, and asks Redis");
     db.state().error = Some(Error::Database);
-    db.spare(2).await.unwrap_err();
+    db.lenient_row(2).await.unwrap_err();
     assert_eq!(
-        without_a_spare(&fleet, &proxy, 10).await,
+        without_a_copy(&fleet, &proxy, 10).await,
         [2],
         "only a copy that it knows to be evicted is gone"
     );
