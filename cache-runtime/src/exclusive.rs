@@ -52,7 +52,7 @@ impl HeldLock {
         let address = runtime.partition.address(&cache.prefix, key.shared_text().map_err(invalid)?);
         let subject = || Subject::of(&address);
         let caller = Caller {
-            start: Start { at: Tick::default(), seen: None },
+            start: Start { at: Tick::BEFORE_ANY_CALL, seen: None },
             patience: policy.patience(),
             is_nested: false,
             waits_for_other_processes: true,

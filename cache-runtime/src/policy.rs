@@ -96,6 +96,11 @@ pub(crate) enum Age {
 }
 
 impl Age {
+    /// Whether some caller may still be served it, if not this one.
+    pub(crate) fn is_unexpired(self) -> bool {
+        !matches!(self, Self::Expired | Self::Evicted)
+    }
+
     /// The outcome of serving a value of this age, if it may be served.
     #[inline]
     pub(crate) fn outcome(self, if_fresh: Outcome) -> Option<Outcome> {

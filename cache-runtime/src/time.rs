@@ -38,6 +38,8 @@ pub(crate) struct Tick(pub u64);
 static TICKS: AtomicU64 = AtomicU64::new(0);
 
 impl Tick {
+    pub(crate) const BEFORE_ANY_CALL: Self = Self(0);
+
     /// Less than every later [`Tick::next`], and no less than any earlier one.
     pub(crate) fn now() -> Self {
         Self(TICKS.load(Ordering::SeqCst))

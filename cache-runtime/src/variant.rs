@@ -36,6 +36,12 @@ impl Target {
             .take(1 + usize::from(depth))
     }
 
+    /// How many addresses those have between them. Each variant has one more tag than the last.
+    #[inline]
+    pub(crate) fn addresses_with_variants(&self, depth: u8) -> usize {
+        (0..=usize::from(depth)).map(|level| 1 + self.tags.len() + level).sum()
+    }
+
     pub(crate) fn is_variant(&self) -> bool {
         self.depth() > 0
     }

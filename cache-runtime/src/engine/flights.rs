@@ -287,7 +287,8 @@ impl Lead {
             (flight.phase, flight.phase_began) = (phase, Instant::now());
             match phase {
                 Phase::Claiming => flight.is_notified = false,
-                // They join again, and so take over.
+                // A nested caller's parent may have the permit that the leader needs. Without its sender, it joins
+                // again and takes over.
                 Phase::Queued => flight.followers.retain(|waiter| !waiter.caller.is_nested),
                 Phase::Blocked | Phase::Loading { .. } => {}
             }

@@ -17,7 +17,7 @@ use crate::entry::LoadId;
 use crate::observe::Event;
 use crate::store::{Action, Ending, Reading, Status, Store};
 
-/// A fault that starts just before a renewal may last for all the rest of the lease.
+/// Often enough that, whenever Redis fails, most of the lease is still left.
 const RENEWALS_PER_LEASE: u32 = 5;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 

@@ -13,12 +13,19 @@ use crate::time::LONGEST;
 pub(crate) struct WaitTime {
     cache: Arc<CacheState>,
     pub deadline: Instant,
-    pub total: Duration,
+    pub halfway: Instant,
+    total: Duration,
 }
 
 impl WaitTime {
     pub(crate) fn start(cache: &Arc<CacheState>, wait: Duration) -> Self {
-        Self { cache: Arc::clone(cache), deadline: Instant::now() + wait.min(LONGEST), total: Duration::ZERO }
+        let (now, wait) = (Instant::now(), wait.min(LONGEST));
+        Self {
+            cache: Arc::clone(cache),
+            deadline: now + wait,
+            halfway: now + wait / 2,
+            total: Duration::ZERO,
+        }
     }
 
     /// Counts the time that `waiting` takes, which itself has to end by the deadline.

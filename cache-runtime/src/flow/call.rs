@@ -25,7 +25,7 @@ pub(crate) struct Call<'a> {
     pub cache: &'a Arc<CacheState>,
     given: &'a Policy,
     overridden: Option<Box<Policy>>,
-    /// Nothing that an eviction voided before then may answer it.
+    /// It must not return a value that was evicted before this.
     pub started: Tick,
     mode: Mode,
     /// Whether it runs inside another cached call's body.
@@ -124,7 +124,8 @@ impl<'a> Call<'a> {
         text.inspect_err(|cause| self.cache.observer.report(Event::KeyFailed, cause)).ok()
     }
 
-    /// Until that is done, the store may still have what this process has evicted.
+    /// Sends the evictions of these addresses that this process has queued, so that it does not read what it has
+    /// evicted. `None` if there are none.
     #[inline]
     pub(super) fn apply_queued_evictions<'k>(
         &self,
@@ -157,8 +158,9 @@ impl<'a> Call<'a> {
         Some(Cached { entry: reading.entry, header, payload, age })
     }
 
-    /// Whether it leaves an entry that it cannot use where it is. A `local_only` entry may just have lost its value.
-    pub(super) fn may_use_variant_of(&self, target: &Target, now: StoreTime) -> bool {
+    /// Has the cache's reads ask for this entry's variant too. False if the caller is to replace the entry
+    /// instead, as it is for `local_only`, where an unusable entry may just have lost its value.
+    pub(super) fn turn_to_variant_of(&self, target: &Target, now: StoreTime) -> bool {
         !self.given.local_only && self.cache.variants.need(target, now)
     }
 

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::call::{Call, EncodedValue, Grant};
-use super::miss::Claims;
+use super::miss::HeldLocks;
 use super::progress::{MissedKey, Progress};
 use crate::context::{Context, Enclosing};
 use crate::engine::{Attempt, Lease, POLL_INTERVAL, Permits, Phase, Renewal, Reported, Validity};
@@ -24,7 +24,7 @@ use crate::types::Erased;
 /// the locks and the permits, and lets other callers take over.
 pub(super) struct Load {
     _renewal: Renewal,
-    claims: Claims,
+    held: HeldLocks,
     permits: Permits,
     pub keys: Vec<MissedKey>,
     /// What calls inside the body inherit.
@@ -44,14 +44,14 @@ struct Storing {
 impl Load {
     pub(super) fn start(
         call: &Call<'_>,
-        mut claims: Claims,
+        mut held: HeldLocks,
         keys: Vec<MissedKey>,
         permits: Permits,
         mut enclosing: Enclosing,
     ) -> Self {
-        let (owner, began) = (claims.locks.owner, (Tick::next(), Instant::now()));
+        let (owner, began) = (held.locks.owner, (Tick::next(), Instant::now()));
         let until = began.1 + call.policy().max_hold();
-        let mut locked = Vec::with_capacity(claims.locks.addresses.len());
+        let mut locked = Vec::with_capacity(held.locks.addresses.len());
         for key in &keys {
             let load = key.grant().map(|grant| grant.load);
             if let Progress::Loading(Some(lead), _) = &key.progress {
@@ -71,12 +71,12 @@ impl Load {
                 call.cache.observer.report(Event::ShapeMismatch, &"this function keeps its own beside it");
             }
         }
-        claims.locks.ending = Ending::Cancelled;
-        let lease = Lease::new(call.cache, owner, locked, claims.sent.1, until);
+        held.locks.ending = Ending::Cancelled;
+        let lease = Lease::new(call.cache, owner, locked, held.sent.1, until);
         enclosing.tokens.push(owner.token);
         enclosing.has_permit |= permits.has_any();
         enclosing.is_loading = true;
-        Self { _renewal: call.backend.leases.renew(lease), claims, permits, keys, enclosing, began }
+        Self { _renewal: call.backend.leases.renew(lease), held, permits, keys, enclosing, began }
     }
 
     pub(super) fn slots(&self) -> Vec<usize> {
@@ -124,7 +124,7 @@ impl Load {
         let storing: Vec<_> = self.keys.iter().zip(results).map(prepare).collect();
         let replies = call.backend.store.run(ops).answered().await;
 
-        let Claims { locks, sent: (claimed, _) } = &mut self.claims;
+        let HeldLocks { locks, sent: (claimed, _) } = &mut self.held;
         locks.addresses.clear();
         let mut keepable = Vec::new();
         for (key, Storing { value, first_op, is_for_later_calls }) in self.keys.iter_mut().zip(storing) {
@@ -165,7 +165,7 @@ impl Load {
         load_time: Duration,
         ops: &mut Vec<Op>,
     ) -> Storing {
-        let (owner, first_op) = (self.claims.locks.owner, ops.len());
+        let (owner, first_op) = (self.held.locks.owner, ops.len());
         let purpose = match &result {
             Some(EncodedValue { life: Some(life), .. }) => {
                 Some((Purpose::Load, *life + call.policy().grace()))
@@ -202,7 +202,7 @@ impl Load {
 
     /// Releases the locks with nothing to store, and tells each key's followers.
     pub(super) fn end(&mut self, ending: Ending, result: impl Fn(Option<Grant>) -> Reported) {
-        let locks = &mut self.claims.locks;
+        let locks = &mut self.held.locks;
         locks.ending = ending;
         let addresses = std::mem::take(&mut locks.addresses);
         locks.release_later(addresses);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::call::{Call, EncodedValue};
 use super::load::Load;
 use super::miss::Miss;
-use super::progress::Answer;
+use super::progress::{Answer, Progress};
 use crate::address::Target;
 use crate::engine::Reported;
 use crate::entry::{Content, ValueHeader};
@@ -128,21 +128,20 @@ impl<T, E> Lookup<'_, T, E> {
     /// Takes up what claiming and waiting have turned up. A key whose answer does not fit starts again.
     pub(super) fn take_answers(&mut self, miss: &mut Miss) -> Result<(), E> {
         for key in &mut miss.keys {
-            let is_taken = match key.answer() {
-                None => continue,
-                Some(Answer::Value(value, outcome)) => {
+            let Progress::Answered(answer) = &key.progress else { continue };
+            let is_taken = match answer {
+                Answer::Value(value, outcome) => {
                     self.answer_with_entry(key.slot, &value.header, &value.payload, *outcome)
                 }
-                Some(Answer::SharedError(error)) => {
+                Answer::SharedError(error) => {
                     match self.types.errors.and_then(|errors| (errors.restore)(error)) {
                         Some(error) => return Err(error),
                         None => false,
                     }
                 }
-                Some(Answer::CacheError(error)) => {
-                    return Err(self.types.fail.expect("only a call that can fail is given one")(
-                        error.clone(),
-                    ));
+                Answer::CacheError(error) => {
+                    let convert = self.types.fail.expect("only a call that can fail is given one");
+                    return Err(convert(error.clone()));
                 }
             };
             key.on_answer_tried(&self.call, is_taken);
@@ -165,7 +164,7 @@ impl<T, E> Lookup<'_, T, E> {
                 self.call.cache.observer.report(Event::RefreshFailed, &"the body failed or timed out");
                 continue;
             }
-            let Some(old) = key.take_fallback() else { return Err(error) };
+            let Some(old) = key.known.take_stale_value() else { return Err(error) };
             if !self.answer_with_entry(key.slot, &old.header, &old.payload, Outcome::Stale) {
                 return Err(error);
             }
@@ -202,7 +201,7 @@ impl<T, E> Lookup<'_, T, E> {
 
     /// How to copy values, if this call uses the local tier.
     #[inline]
-    pub(super) fn local_tier(&self) -> Option<Cloner<T>> {
+    pub(super) fn local_cloner(&self) -> Option<Cloner<T>> {
         let (cloner, policy) = (self.types.local?, self.call.policy());
         let ttl = policy.local_ttl?;
         // A load must not build on a copy that another process has already evicted.
@@ -215,7 +214,7 @@ impl<T, E> Lookup<'_, T, E> {
     }
 
     pub(super) fn keep_locally(&self, answered: impl IntoIterator<Item = (usize, Provenance)>) {
-        let Some(cloner) = self.local_tier() else { return };
+        let Some(cloner) = self.local_cloner() else { return };
         for (slot, provenance) in answered {
             let Slot { target, value, .. } = &self.slots[slot];
             let bytes = value.as_ref().map_or(0, |value| size_of::<T>() + self.types.format.footprint(value));

@@ -24,22 +24,22 @@ use crate::time::Tick;
 /// Claiming and renewing take longer the more keys there are, so each further key adds this to the lease.
 const LEASE_PER_KEY: Duration = Duration::from_micros(200);
 
-/// What came of [`Miss::claim`].
+/// What a call is to do after [`Miss::claim`].
 #[expect(clippy::large_enum_variant, reason = "it is matched at once, and a box would cost every miss")]
-pub(super) enum Claim {
+pub(super) enum Next {
     /// Some keys have an answer.
-    Answered,
-    NothingLeft,
+    TakeAnswers,
+    /// No key is left.
+    Return,
     /// Another caller, in this process or another, has one of the keys.
-    Busy,
+    Wait,
     /// The body could run, but a load limit is in the way.
-    OverLimit(Needs),
-    /// The body is to run.
-    Granted(Load),
+    Queue(Needs),
+    RunBody(Load),
 }
 
 /// The locks that a call has claimed, and when it sent the first claim for them.
-pub(super) struct Claims {
+pub(super) struct HeldLocks {
     pub locks: Locks,
     pub sent: (Tick, Instant),
 }
@@ -48,7 +48,7 @@ pub(super) struct Claims {
 #[derive(Default)]
 pub(crate) struct Miss {
     /// Before `keys`, so that a drop releases the locks before it lets another caller claim them.
-    claims: Option<Claims>,
+    held: Option<HeldLocks>,
     pub(super) keys: Vec<MissedKey>,
     permits: Permits,
     wait_time: Option<WaitTime>,
@@ -68,26 +68,29 @@ impl Miss {
 
     pub(crate) fn read_error(&self) -> Option<CacheError> {
         let key = self.keys.first()?;
-        Some(CacheError::Unavailable { subject: key.subject(), cause: key.read_error.as_ref()?.to_string() })
+        Some(CacheError::Unavailable {
+            subject: key.subject(),
+            cause: key.known.read_error.as_ref()?.to_string(),
+        })
     }
 
     fn any(&self, is: impl Fn(&Progress) -> bool) -> bool {
         self.keys.iter().any(|key| is(&key.progress))
     }
 
-    pub(super) async fn claim(&mut self, call: &Call<'_>) -> Claim {
+    pub(super) async fn claim(&mut self, call: &Call<'_>) -> Next {
         let enclosing = Enclosing::current();
         loop {
             self.keys.iter_mut().for_each(|key| key.join_flight(call, &enclosing.tokens));
             self.keys.retain(|key| !matches!(key.progress, Progress::Done));
             if self.any(|progress| matches!(progress, Progress::Answered(_))) {
-                return Claim::Answered;
+                return Next::TakeAnswers;
             }
             if self.keys.is_empty() {
-                return Claim::NothingLeft;
+                return Next::Return;
             }
-            if self.must_wait(call) {
-                return Claim::Busy;
+            if self.must_wait() {
+                return Next::Wait;
             }
             if !self.any(|progress| matches!(progress, Progress::Claiming(_))) {
                 break;
@@ -98,20 +101,20 @@ impl Miss {
         let needs_origin = !enclosing.is_loading && self.keys.iter().any(|key| key.grant().is_none());
         let needs = call.cache.limits.needs(call.policy(), needs_origin, enclosing.has_permit);
         if !self.permits.try_acquire(&call.cache.limits, &needs) {
-            return Claim::OverLimit(needs);
+            return Next::Queue(needs);
         }
-        let claims = self.claims.take().unwrap_or_else(|| self.new_claims(call));
+        let held = self.held.take().unwrap_or_else(|| self.no_locks_yet(call));
         let (keys, permits) = (std::mem::take(&mut self.keys), std::mem::take(&mut self.permits));
-        Claim::Granted(Load::start(call, claims, keys, permits, enclosing))
+        Next::RunBody(Load::start(call, held, keys, permits, enclosing))
     }
 
     /// Batches that overlap go one after another. So that a long chain of them ends in no error, one that has
     /// keys of its own to load waits for only half of `wait`, and then loads the others' keys as well.
-    fn must_wait(&mut self, call: &Call<'_>) -> bool {
+    fn must_wait(&mut self) -> bool {
         if !self.keys.iter().any(MissedKey::is_busy) {
             return false;
         }
-        let has_waited_long = self.wait_time.as_ref().is_some_and(|time| time.total > call.policy().wait / 2);
+        let has_waited_long = self.wait_time.as_ref().is_some_and(|time| Instant::now() >= time.halfway);
         if !has_waited_long || self.keys.iter().all(MissedKey::is_busy) {
             return true;
         }
@@ -119,11 +122,11 @@ impl Miss {
         false
     }
 
-    fn new_claims(&self, call: &Call<'_>) -> Claims {
+    fn no_locks_yet(&self, call: &Call<'_>) -> HeldLocks {
         let extra = LEASE_PER_KEY * (self.keys.len() - 1) as u32;
         let (lease, key_life) = (call.policy().lease() + extra, call.policy().load_span() + extra);
         let owner = Owner { token: call.engine.tokens.next(), lease, key_life };
-        Claims {
+        HeldLocks {
             locks: Locks::new(&call.backend.store, owner, Ending::Unused),
             sent: (Tick::next(), Instant::now()),
         }
@@ -141,21 +144,21 @@ impl Miss {
             Some(evicting) => evicting.await,
             None => Ok(()),
         };
-        let mut claims = self.claims.take().unwrap_or_else(|| self.new_claims(call));
+        let mut held = self.held.take().unwrap_or_else(|| self.no_locks_yet(call));
         if let Err(error) = ready {
             self.keys.iter_mut().for_each(|key| key.on_outage(call, &error));
-            self.claims = Some(claims);
+            self.held = Some(held);
             return;
         }
-        let Owner { token, lease, key_life } = claims.locks.owner;
+        let Owner { token, lease, key_life } = held.locks.owner;
         let mut ops = Vec::with_capacity(self.keys.len());
         for key in self.claiming() {
-            let claim = Action::Claim { lease, intent: key.intent, rejected: key.rejected.clone() };
+            let claim = Action::Claim { lease, intent: key.intent, rejected: key.known.rejected.clone() };
             ops.extend(key.target.ops(token, key_life, claim));
             // Until the reply comes, the lock may be ours.
-            claims.locks.addresses.push(key.target.address.clone());
+            held.locks.addresses.push(key.target.address.clone());
         }
-        let (locks, as_of) = (&mut self.claims.insert(claims).locks, Tick::next());
+        let (locks, as_of) = (&mut self.held.insert(held).locks, Tick::next());
         let replies = call.backend.store.run(ops).answered().await;
 
         let (mut replies, mut unwanted) = (replies.as_slice(), Vec::new());
@@ -184,18 +187,18 @@ impl Miss {
 
     /// Returns whether it had any.
     async fn return_locks(&mut self) -> bool {
-        let had_any = self.claims.as_ref().is_some_and(|claims| !claims.locks.addresses.is_empty());
-        if let (true, Some(claims)) = (had_any, &mut self.claims) {
-            claims.locks.release().await;
+        let had_any = self.held.as_ref().is_some_and(|held| !held.locks.addresses.is_empty());
+        if let (true, Some(held)) = (had_any, &mut self.held) {
+            held.locks.release().await;
         }
-        self.claims = None;
+        self.held = None;
         had_any
     }
 
     /// Returns once each busy key has an answer, or is worth claiming again.
     pub(super) async fn wait(&mut self, call: &Call<'_>) {
         self.permits = Permits::default();
-        let claimed_at = self.claims.as_ref().map_or_else(Instant::now, |claims| claims.sent.1);
+        let claimed_at = self.held.as_ref().map_or_else(Instant::now, |held| held.sent.1);
         let mut pause = Duration::ZERO;
         if self.return_locks().await {
             // Two batches can each get a part of the other's locks. A random pause keeps that from repeating.
@@ -207,7 +210,10 @@ impl Miss {
         self.keys.iter_mut().for_each(MissedKey::defer);
 
         let time = self.wait_time.get_or_insert_with(|| WaitTime::start(call.cache, call.policy().wait));
-        let deadline = time.deadline;
+        // A batch with keys of its own comes back in time for `must_wait` to stop it.
+        let has_own_keys = self.keys.iter().any(|key| matches!(key.progress, Progress::Missed));
+        let is_last_wait = !has_own_keys || call.policy().wait.is_zero();
+        let deadline = if is_last_wait { time.deadline } else { time.halfway };
         let wait = async {
             if !pause.is_zero() {
                 sleep(pause).await;
@@ -218,8 +224,13 @@ impl Miss {
             let mut has_timed_out = false;
             // Under tokio's budget, each poll would try all of a large batch's waits and finish only a few.
             while let Some((wake, key)) = unconstrained(waits.next()).await {
-                has_timed_out |= matches!(wake, Wake::TimedOut);
-                key.on_wake(call, wake);
+                match wake {
+                    Wake::TimedOut if is_last_wait => {
+                        has_timed_out = true;
+                        key.on_timeout(call);
+                    }
+                    wake => key.on_wake(call, wake),
+                }
                 if !waits.is_empty() {
                     key.defer();
                 }
@@ -233,7 +244,7 @@ impl Miss {
 
     /// Returns once the call has its permits, or may no longer need them.
     pub(super) async fn queue_for_permits(&mut self, call: &Call<'_>, needs: Needs) {
-        let claimed_at = self.claims.as_ref().map_or_else(Tick::now, |claims| claims.sent.0);
+        let claimed_at = self.held.as_ref().map_or_else(Tick::now, |held| held.sent.0);
         // Nobody queues with a lock: another process may be free to load.
         self.return_locks().await;
         self.keys.iter_mut().for_each(MissedKey::queue);

@@ -1,9 +1,14 @@
 //! The double-checked lock. Every cached call takes this flow: a single key is a batch of one.
 //!
 //! [`read`] is step 1, and all that a hit does. [`load`] is steps 2 to 5, for the keys that missed.
+//!
+//! - A *flight* is the callers in this process that miss one key. One leads, and the others follow.
+//! - A *lease* is how long a lock lasts unless it is renewed.
+//! - An *epoch* is one round of loading a key. An eviction ends it, and a load of an ended epoch cannot store.
 
 mod call;
 mod first_read;
+mod known;
 mod load;
 mod lookup;
 mod miss;
@@ -14,8 +19,8 @@ use std::time::Duration;
 
 pub(crate) use self::call::Call;
 pub(crate) use self::lookup::{Loaded, Lookup, Slot};
-use self::miss::Claim;
 pub(crate) use self::miss::Miss;
+use self::miss::Next;
 pub(crate) use self::put::Put;
 
 /// Answers the slots that hit, and returns the keys that are left to load or refresh.
@@ -27,11 +32,11 @@ pub(crate) async fn read<T, E>(lookup: &mut Lookup<'_, T, E>) -> Option<Box<Miss
         return first_read::skip(lookup);
     }
     // 1. Read the cache, with no lock: the local tier, then the store.
-    let started = first_read::local_tier(lookup);
+    let started = first_read::read_local_tier(lookup);
     if lookup.is_answered() {
         return None;
     }
-    first_read::store(lookup, started).await
+    first_read::read_store(lookup, started).await
 }
 
 /// Answers the slots that missed. `body` runs at most once, and gets the positions of the slots to load.
@@ -45,12 +50,13 @@ pub(crate) async fn load<T, E, Fut: Future<Output = Result<Vec<Loaded<T>>, E>>>(
         // 2. Take the lock, and 3. read the cache again, in one atomic step.
         match miss.claim(&lookup.call).await {
             // The second read hit, or the load that this caller waited for has ended.
-            Claim::Answered => lookup.take_answers(&mut miss)?,
-            Claim::NothingLeft => return Ok(()),
+            Next::TakeAnswers => lookup.take_answers(&mut miss)?,
+            Next::Return => return Ok(()),
             // Someone else has the lock. Wait for their result, or for a turn at step 2.
-            Claim::Busy => miss.wait(&lookup.call).await,
-            Claim::OverLimit(needs) => miss.queue_for_permits(&lookup.call, needs).await,
-            Claim::Granted(load) => break load,
+            Next::Wait => miss.wait(&lookup.call).await,
+            Next::Queue(needs) => miss.queue_for_permits(&lookup.call, needs).await,
+            // This caller has the lock, or does without: Redis is down, or it has waited enough.
+            Next::RunBody(load) => break load,
         }
     };
 

@@ -3,27 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::call::{Cached, Call, Grant};
+use super::call::{Call, Grant};
+use super::known::Known;
 use crate::address::Target;
-use crate::engine::{Attempt, Caller, Follower, Lead, Phase, Report, Reported, Role, Start, Validity, Wake};
+use crate::engine::{Caller, Follower, Lead, Phase, Report, Reported, Role, Start, Validity, Wake};
 use crate::entry::{LoadId, LockState, StoredValue, Token, ValueId};
 use crate::error::{CacheError, Subject};
 use crate::observe::Outcome;
-use crate::policy::{Age, OnOutage, Policy};
+use crate::policy::{Age, OnOutage};
 use crate::store::{Claimed, Intent, Reading, StoreError};
 use crate::time::{StoreTime, Tick};
 use crate::types::Erased;
 
-/// After this many loads that gave it nothing, a caller stops waiting, so that no key becomes a long queue.
-const MAX_USELESS_LOADS: u8 = 2;
-
-#[derive(Default)]
 pub(super) enum Progress {
-    /// It has yet to join the key's flight.
-    #[default]
+    /// It has yet to join the key's flight, or to join it again.
     Missed,
     /// Another caller in this process leads the flight.
     Following(Follower),
@@ -51,41 +46,18 @@ pub(super) struct MissedKey {
     pub target: Target,
     pub intent: Intent,
     pub progress: Progress,
-    pub read_error: Option<StoreError>,
-    /// The stored value that will not do. A claim returns any other.
-    pub rejected: ValueId,
-    /// The rejected entry, if its tags seemed evicted. They are read apart from it, and may have been read first.
-    seemingly_evicted: Option<Bytes>,
-    /// An expired value for `stale_if_error`, and until when it may stand in.
-    fallback: Option<Box<(StoredValue, Instant)>>,
-    /// The load that the first read found under way.
-    seen: Option<LoadId>,
-    /// The load in another process that the last claim found under way.
-    awaited: Option<Box<(Attempt, Validity)>>,
-    useless_loads: u8,
-    last_useless: Option<Attempt>,
-    /// Whether the last load that it waited for ran in this process.
-    last_load_was_here: bool,
+    pub known: Known,
     has_stopped_waiting: bool,
 }
 
 impl MissedKey {
     pub(super) fn new(slot: usize, target: Target, intent: Intent) -> Self {
-        let (progress, read_error, rejected, seemingly_evicted, fallback, seen, awaited) = Default::default();
         Self {
             slot,
             target,
             intent,
-            progress,
-            read_error,
-            rejected,
-            seemingly_evicted,
-            fallback,
-            seen,
-            awaited,
-            useless_loads: 0,
-            last_useless: None,
-            last_load_was_here: false,
+            progress: Progress::Missed,
+            known: Known::default(),
             has_stopped_waiting: false,
         }
     }
@@ -101,9 +73,10 @@ impl MissedKey {
         if LockState::read(reading.entry)?.deadline > reading.now {
             return None;
         }
-        let progress = Progress::Claiming(Some(call.backend.flights.try_lead(&target.address)?));
-        let rejected = ValueId::of(reading.entry);
-        Some(Self { progress, rejected, ..Self::new(slot, target.clone(), Intent::Refresh) })
+        let mut key = Self::new(slot, target.clone(), Intent::Refresh);
+        key.progress = Progress::Claiming(Some(call.backend.flights.try_lead(&target.address)?));
+        key.known.rejected = ValueId::of(reading.entry);
+        Some(key)
     }
 
     /// A refresh has its answer already, so it never waits, fails or loads without the lock.
@@ -115,49 +88,36 @@ impl MissedKey {
         matches!(self.progress, Progress::Following(_) | Progress::Blocked(..))
     }
 
+    pub(super) fn grant(&self) -> Option<Grant> {
+        if let Progress::Loading(_, grant) = self.progress { grant } else { None }
+    }
+
     pub(super) fn subject(&self) -> Subject {
         Subject::of(&self.target.address)
     }
 
-    pub(super) fn note_first_read(
-        &mut self,
-        call: &Call<'_>,
-        reading: &Reading<'_>,
-        cached: Option<&Cached<'_>>,
-    ) {
-        self.seen = reading.load();
-        self.note_unusable(call, reading, cached);
-    }
-
-    fn note_unusable(&mut self, call: &Call<'_>, reading: &Reading<'_>, cached: Option<&Cached<'_>>) {
-        (self.rejected, self.seemingly_evicted, self.fallback) = (ValueId::of(reading.entry), None, None);
-        let Some(cached) = cached else { return };
-        match (cached.age, call.policy().stale_if_error) {
-            (Age::Evicted, _) => self.seemingly_evicted = Some(reading.entry.clone()),
-            (Age::Expired, Some(grace)) => {
-                let time_left = reading.now.until(call.policy().expiry(&cached.header).plus(grace));
-                self.fallback = Some(Box::new((cached.to_owned(), Instant::now() + time_left)));
-            }
-            _ => {}
-        }
-    }
-
-    pub(super) fn take_fallback(&mut self) -> Option<StoredValue> {
-        let (value, until) = *self.fallback.take()?;
-        (Instant::now() < until).then_some(value)
+    /// Moves the key on. `next` gets the old state, and so owns any lead in it.
+    fn advance(&mut self, next: impl FnOnce(&mut Self, Progress) -> Progress) {
+        let old = std::mem::replace(&mut self.progress, Progress::Done);
+        self.progress = next(self, old);
     }
 
     /// Before step 2: within a process, only one caller at a time asks the store for a key's lock.
     pub(super) fn join_flight(&mut self, call: &Call<'_>, enclosing: &[Token]) {
-        match &self.progress {
-            Progress::Missed => {}
-            // It was taken over while it waited.
-            Progress::Claiming(Some(lead)) if !lead.enter(Phase::Claiming) => {}
-            _ => return,
+        // A leader that has waited tells its flight that it claims again, and may find that it was taken over.
+        if let Progress::Claiming(Some(lead)) = &self.progress {
+            let still_leads = lead.enter(Phase::Claiming);
+            if !still_leads {
+                self.progress = Progress::Missed;
+            }
         }
-        // Loads that were of no use elsewhere may be of use here, so the process shares one more.
-        let has_had_enough = self.useless_loads >= MAX_USELESS_LOADS;
-        if self.is_refresh() || self.has_stopped_waiting || (has_had_enough && self.last_load_was_here) {
+        if !matches!(self.progress, Progress::Missed) {
+            return;
+        }
+        // After useless loads in other processes, this process's callers still share one of their own.
+        let has_had_enough = self.known.has_waited_enough();
+        if self.is_refresh() || self.has_stopped_waiting || (has_had_enough && self.known.last_load_was_here)
+        {
             return self.stop_waiting();
         }
         let caller = Caller {
@@ -175,7 +135,8 @@ impl MissedKey {
         }
     }
 
-    /// Steps 2 and 3 have a reply, to a claim that was sent at `as_of`.
+    /// Steps 2 and 3 have a reply, to a claim that was sent at `as_of`. The caller releases a lock that is granted
+    /// and not used.
     pub(super) fn on_claimed(
         &mut self,
         call: &Call<'_>,
@@ -183,102 +144,105 @@ impl MissedKey {
         reading: &Reading<'_>,
         as_of: Tick,
     ) {
-        let Progress::Claiming(lead) = std::mem::take(&mut self.progress) else { return };
-        if claimed != Claimed::Value
-            && let Some(entry) = self.seemingly_evicted.take()
-            && let with_new_tags = reading.with_entry(&entry)
-            && let Some(cached) = call.cached(&self.target, &with_new_tags)
-            && !matches!(cached.age, Age::Evicted | Age::Expired)
-        {
-            // It is not for the followers, whose calls may have started after this entry was read.
-            return self.on_second_read(call, None, &with_new_tags, as_of);
-        }
-        match claimed {
-            Claimed::Granted { epoch, failures } => {
-                let load = LoadId { epoch, stamp: reading.stamp.unwrap_or_default() };
-                self.progress = Progress::Loading(lead, Some(Grant { load, now: reading.now, failures }));
+        self.advance(|key, old| {
+            let Progress::Claiming(lead) = old else { return old };
+            if claimed != Claimed::Value
+                && let Some(entry) = key.known.recheck_tags(call, &key.target, reading)
+            {
+                // The followers are not told, since their calls may have started after this entry was read.
+                return key.on_second_read(call, None, &reading.with_entry(&entry), as_of);
             }
-            _ if self.is_refresh() => self.progress = Progress::Done,
-            Claimed::Value => self.on_second_read(call, lead, reading, as_of),
-            Claimed::Held(lock) => self.on_held(lead, &lock, reading, as_of),
-        }
+            match claimed {
+                Claimed::Granted { epoch, failures } => {
+                    let load = LoadId { epoch, stamp: reading.stamp.unwrap_or_default() };
+                    Progress::Loading(lead, Some(Grant { load, now: reading.now, failures }))
+                }
+                _ if key.is_refresh() => Progress::Done,
+                Claimed::Value => key.on_second_read(call, lead, reading, as_of),
+                Claimed::Held(lock) => key.on_held(lead, &lock, reading, as_of),
+            }
+        });
     }
 
-    /// Someone has stored a value since the first read.
-    fn on_second_read(&mut self, call: &Call<'_>, lead: Option<Lead>, reading: &Reading<'_>, as_of: Tick) {
+    /// Someone has stored an entry since the first read. It is judged as the followers will judge it.
+    fn on_second_read(
+        &mut self,
+        call: &Call<'_>,
+        lead: Option<Lead>,
+        reading: &Reading<'_>,
+        as_of: Tick,
+    ) -> Progress {
         let cached = call.cached(&self.target, reading);
-        let validity = match &cached {
-            Some(Cached { age: Age::Fresh | Age::Due | Age::Stale | Age::Foreign, .. }) => {
-                Some(Validity { as_of, load: None })
+        self.known.note_entry(call, reading, cached.as_ref());
+        let (cached, validity) = match cached {
+            Some(cached) if cached.age.is_unexpired() => (cached, Validity { as_of, load: None }),
+            Some(cached) if cached.age == Age::Expired && cached.header.is_for_waiters() => {
+                let validity = self.known.validity_of(cached.header.load());
+                (cached, validity)
             }
-            // It is only for those who knew of its load before that ended.
-            Some(Cached { age: Age::Expired, header, .. }) if header.is_for_waiters() => {
-                match &self.awaited {
-                    Some(awaited) if awaited.1.load == header.load() => Some(awaited.1),
-                    _ => Some(Validity { as_of: Tick::default(), load: header.load() }),
-                }
+            _ => {
+                self.known.count_rejected_value();
+                return if self.known.has_waited_enough() {
+                    Progress::Loading(lead, None)
+                } else {
+                    Progress::Claiming(lead)
+                };
             }
-            _ => None,
-        };
-        self.note_unusable(call, reading, cached.as_ref());
-        let (Some(cached), Some(validity)) = (cached, validity) else {
-            self.count_useless_value();
-            let keeps_trying = self.useless_loads < MAX_USELESS_LOADS;
-            self.progress =
-                if keeps_trying { Progress::Claiming(lead) } else { Progress::Loading(lead, None) };
-            return;
         };
         let (tags, has_those_tags) = (self.target.tags.clone(), Some(cached.header.stamp) == reading.stamp);
         let result = Reported::Found { value: cached.to_owned(), now: reading.now, tags, has_those_tags };
         let report = Report { validity, result };
-        self.on_report(call, &report);
+        let next = self.on_report(call, &report);
         if let Some(lead) = lead {
             lead.finish(|| report);
         }
+        next
     }
 
     /// Another process has the lock.
-    fn on_held(&mut self, lead: Option<Lead>, lock: &LockState, reading: &Reading<'_>, as_of: Tick) {
-        let current = lock.epoch.map(|epoch| Attempt { epoch, earlier_failures: lock.failures });
-        let awaited = current.map(|attempt| Box::new((attempt, Validity { as_of, load: reading.load() })));
-        if let Some((ended, _)) = std::mem::replace(&mut self.awaited, awaited).map(|awaited| *awaited)
-            && Some(ended) != current
-        {
+    fn on_held(
+        &mut self,
+        lead: Option<Lead>,
+        lock: &LockState,
+        reading: &Reading<'_>,
+        as_of: Tick,
+    ) -> Progress {
+        if let Some(attempt) = self.known.note_holder(lock, Validity { as_of, load: reading.load() }) {
             let has_failed = lock.failures > 0;
             if let Some(lead) = &lead {
-                let result = Reported::EndedElsewhere { attempt: ended, has_failed };
+                let result = Reported::EndedElsewhere { attempt, has_failed };
                 lead.report(|| Report { validity: Validity { as_of, load: None }, result });
             }
-            self.count_useless_load(Some(ended));
-            if has_failed && self.answer_with_fallback() {
-                return;
+            self.known.count_useless_load(Some(attempt));
+            if has_failed && let Some(stale) = self.stale_answer() {
+                return stale;
             }
         }
-        self.progress = match lead {
-            Some(lead) if self.useless_loads < MAX_USELESS_LOADS => {
+        match lead {
+            Some(lead) if !self.known.has_waited_enough() => {
                 Progress::Blocked(lead, reading.now.until(lock.deadline))
             }
             // A leader stays one, so that this process's other callers share its load.
             lead => Progress::Loading(lead, None),
-        };
+        }
     }
 
     /// The claim has failed.
     pub(super) fn on_outage(&mut self, call: &Call<'_>, error: &StoreError) {
-        let Progress::Claiming(lead) = std::mem::take(&mut self.progress) else { return };
-        if self.is_refresh() {
-            self.progress = Progress::Done;
-        } else if !(call.can_fail && call.policy().on_outage == OnOutage::Fail) {
-            self.progress = Progress::Loading(lead, None);
-        } else if !self.answer_with_fallback() {
-            let error = CacheError::Unavailable { subject: self.subject(), cause: error.to_string() };
-            self.progress = Progress::Answered(Answer::CacheError(error));
-        }
+        self.advance(|key, old| match old {
+            Progress::Claiming(_) if key.is_refresh() => Progress::Done,
+            Progress::Claiming(_) if call.can_fail && call.policy().on_outage == OnOutage::Fail => {
+                let error = CacheError::Unavailable { subject: key.subject(), cause: error.to_string() };
+                key.stale_answer().unwrap_or(Progress::Answered(Answer::CacheError(error)))
+            }
+            Progress::Claiming(lead) => Progress::Loading(lead, None),
+            other => other,
+        });
     }
 
     /// Waits for whoever has the key, if it [is busy](Self::is_busy).
     pub(super) async fn wait(&mut self, deadline: Instant) -> Wake {
-        match std::mem::take(&mut self.progress) {
+        match std::mem::replace(&mut self.progress, Progress::Missed) {
             Progress::Following(follower) => follower.wait(deadline).await,
             Progress::Blocked(lead, time_left) => lead.wait_for_unlock(time_left, deadline).await,
             _ => Wake::Rejoin,
@@ -286,112 +250,117 @@ impl MissedKey {
     }
 
     pub(super) fn on_wake(&mut self, call: &Call<'_>, wake: Wake) {
-        match wake {
-            Wake::Lead(lead) => self.progress = Progress::Claiming(Some(lead)),
+        self.progress = match wake {
+            Wake::Lead(lead) => Progress::Claiming(Some(lead)),
             Wake::Report(report) => self.on_report(call, &report),
-            Wake::Rejoin => {}
-            Wake::TimedOut => self.on_timeout(call),
-        }
+            Wake::Rejoin | Wake::TimedOut => Progress::Missed,
+        };
     }
 
-    /// Takes a leader's result as the answer if it may. Otherwise the key is to join a flight again.
-    fn on_report(&mut self, call: &Call<'_>, report: &Report) {
+    /// Takes a leader's result as the answer, if it may.
+    fn on_report(&mut self, call: &Call<'_>, report: &Report) -> Progress {
         if !report.validity.covers(self.start(call)) {
-            return;
+            return Progress::Missed;
         }
-        self.last_load_was_here =
+        self.known.last_load_was_here =
             !matches!(report.result, Reported::Found { .. } | Reported::EndedElsewhere { .. });
-        let policy = call.policy();
+        let shared = |error: &Option<_>| {
+            error.clone().map_or(Progress::Missed, |error| Progress::Answered(Answer::SharedError(error)))
+        };
         match &report.result {
-            Reported::Found { .. } if self.intent == Intent::Reload => {}
+            Reported::Found { .. } if self.intent == Intent::Reload => Progress::Missed,
             Reported::Found { value, .. } | Reported::Loaded(Some(value))
-                if value.header.version != policy.version =>
+                if value.header.version != call.policy().version =>
             {
-                self.on_foreign_value(call, value);
+                self.on_foreign_value(call, value)
             }
             Reported::Found { value, now, tags, has_those_tags } => {
                 match (*tags == self.target.tags, has_those_tags) {
-                    (true, true) => self.take_if_fresh(policy, value, *now),
+                    (true, true) => self.on_found(call, value, *now),
                     (true, false) | (false, true) => self.on_foreign_value(call, value),
-                    // Only a claim of its own can tell.
-                    (false, false) => {}
+                    // Only a claim of its own can tell whether the value has this caller's tags.
+                    (false, false) => Progress::Missed,
                 }
             }
             Reported::Loaded(Some(value)) => {
-                self.progress = Progress::Answered(Answer::Value(value.clone(), Outcome::Waited));
+                Progress::Answered(Answer::Value(value.clone(), Outcome::Waited))
             }
-            Reported::Loaded(None) => self.count_useless_load(None),
+            Reported::Loaded(None) => {
+                self.known.count_useless_load(None);
+                Progress::Missed
+            }
             Reported::NotFound(error) => {
-                self.fallback = None;
-                self.count_useless_load(None);
-                if let Some(error) = error {
-                    self.progress = Progress::Answered(Answer::SharedError(Arc::clone(error)));
-                }
+                self.known.forget_stale_value();
+                self.known.count_useless_load(None);
+                shared(error)
             }
             Reported::Failed { attempt, error } => {
-                self.count_useless_load(*attempt);
-                if !self.answer_with_fallback()
-                    && let Some(error) = error
-                {
-                    self.progress = Progress::Answered(Answer::SharedError(Arc::clone(error)));
-                }
+                self.known.count_useless_load(*attempt);
+                self.stale_answer().unwrap_or_else(|| shared(error))
             }
             Reported::EndedElsewhere { attempt, has_failed } => {
-                self.count_useless_load(Some(*attempt));
-                if *has_failed {
-                    self.answer_with_fallback();
-                }
+                self.known.count_useless_load(Some(*attempt));
+                if *has_failed { self.stale_answer().unwrap_or(Progress::Missed) } else { Progress::Missed }
             }
         }
     }
 
-    fn take_if_fresh(&mut self, policy: &Policy, value: &StoredValue, now: StoreTime) {
-        let age = if value.header.is_for_waiters() { Age::Fresh } else { policy.age(&value.header, now) };
-        match age.outcome(Outcome::Waited) {
-            Some(outcome) => self.progress = Progress::Answered(Answer::Value(value.clone(), outcome)),
-            None => self.reject(value),
+    /// This caller's `ttl` may be shorter than that of the leader who found the value.
+    fn on_found(&mut self, call: &Call<'_>, value: &StoredValue, now: StoreTime) -> Progress {
+        let age =
+            if value.header.is_for_waiters() { Age::Fresh } else { call.policy().age(&value.header, now) };
+        let Some(outcome) = age.outcome(Outcome::Waited) else {
+            self.known.reject(value);
+            return Progress::Missed;
+        };
+        Progress::Answered(Answer::Value(value.clone(), outcome))
+    }
+
+    /// The value is for callers of another type, version or tags. If it is stored, it stays, and this key starts
+    /// again at its variant.
+    fn on_foreign_value(&mut self, call: &Call<'_>, value: &StoredValue) -> Progress {
+        if !value.header.is_for_waiters() && call.turn_to_variant_of(&self.target, value.header.loaded()) {
+            (self.target, self.known) = (self.target.variant(), Known::default());
+        } else {
+            self.known.reject(value);
         }
+        Progress::Missed
     }
 
-    pub(super) fn answer(&self) -> Option<&Answer> {
-        if let Progress::Answered(answer) = &self.progress { Some(answer) } else { None }
-    }
-
-    /// If the function's types did not take its answer, the key starts again.
+    /// `is_taken` says whether the function's types accepted the answer.
     pub(super) fn on_answer_tried(&mut self, call: &Call<'_>, is_taken: bool) {
-        match std::mem::take(&mut self.progress) {
-            _ if is_taken => self.progress = Progress::Done,
-            Progress::Answered(Answer::Value(value, _)) => self.on_foreign_value(call, &value),
-            _ => {}
-        }
+        self.advance(|key, old| match old {
+            _ if is_taken => Progress::Done,
+            Progress::Answered(Answer::Value(value, _)) => key.on_foreign_value(call, &value),
+            _ => Progress::Missed,
+        });
     }
 
     /// Its call has to wait for other keys, and nobody should wait for this one meanwhile.
     pub(super) fn defer(&mut self) {
-        if let Progress::Claiming(lead) | Progress::Loading(lead, _) = &mut self.progress {
-            if let Some(lead) = lead.take() {
-                lead.disband();
-            }
-            self.progress = if self.is_refresh() { Progress::Done } else { Progress::Missed };
-        }
+        self.advance(|key, old| {
+            let (Progress::Claiming(lead) | Progress::Loading(lead, _)) = old else { return old };
+            lead.into_iter().for_each(Lead::disband);
+            if key.is_refresh() { Progress::Done } else { Progress::Missed }
+        });
     }
 
-    /// Its call has to queue for a permit, or still does, and then claims again.
+    /// Its call has to queue for a permit, and then claims again.
     pub(super) fn queue(&mut self) {
-        let (Progress::Loading(lead, _) | Progress::Claiming(lead)) = &mut self.progress else { return };
-        let lead = lead.take();
-        if let Some(lead) = &lead {
-            lead.enter(Phase::Queued);
-        }
-        self.progress = if self.is_refresh() { Progress::Done } else { Progress::Claiming(lead) };
+        self.advance(|key, old| {
+            let (Progress::Claiming(lead) | Progress::Loading(lead, _)) = old else { return old };
+            if let Some(lead) = &lead {
+                lead.enter(Phase::Queued);
+            }
+            if key.is_refresh() { Progress::Done } else { Progress::Claiming(lead) }
+        });
     }
 
     /// Takes the old value if there is one. Otherwise it fails or, if it must not, loads without the lock.
     pub(super) fn on_timeout(&mut self, call: &Call<'_>) {
-        if self.answer_with_fallback() {
-            return;
-        }
-        if call.fails_on_giving_up() {
+        if let Some(stale) = self.stale_answer() {
+            self.progress = stale;
+        } else if call.fails_on_giving_up() {
             let error = CacheError::WaitTimeout { subject: self.subject(), wait: call.policy().wait };
             self.progress = Progress::Answered(Answer::CacheError(error));
         } else {
@@ -412,52 +381,12 @@ impl MissedKey {
         }
     }
 
-    pub(super) fn grant(&self) -> Option<Grant> {
-        match self.progress {
-            Progress::Loading(_, grant) => grant,
-            _ => None,
-        }
-    }
-
     fn start(&self, call: &Call<'_>) -> Start {
-        Start { at: call.started, seen: self.seen }
+        Start { at: call.started, seen: self.known.seen }
     }
 
-    fn answer_with_fallback(&mut self) -> bool {
-        let Some(value) = self.take_fallback() else { return false };
-        self.progress = Progress::Answered(Answer::Value(value, Outcome::Stale));
-        true
-    }
-
-    /// The value is for callers of another type, version or tags. If it is stored, it stays, and this key moves
-    /// to its variant.
-    fn on_foreign_value(&mut self, call: &Call<'_>, value: &StoredValue) {
-        if !value.header.is_for_waiters() && call.may_use_variant_of(&self.target, value.header.loaded()) {
-            let has_stopped_waiting = self.has_stopped_waiting;
-            *self = Self { has_stopped_waiting, ..Self::new(self.slot, self.target.variant(), self.intent) };
-            return;
-        }
-        // The row is gone, so its old value must not stand in for it.
-        if value.header.content.is_absence() {
-            self.fallback = None;
-        }
-        self.reject(value);
-    }
-
-    fn reject(&mut self, value: &StoredValue) {
-        self.rejected = value.id.clone();
-        self.count_useless_value();
-    }
-
-    fn count_useless_value(&mut self) {
-        self.count_useless_load(self.rejected.epoch().map(|epoch| Attempt { epoch, earlier_failures: 0 }));
-    }
-
-    /// One load can show twice: by its unusable value or its failure, and by the next load's lock.
-    fn count_useless_load(&mut self, attempt: Option<Attempt>) {
-        if attempt.is_none() || attempt != self.last_useless {
-            self.useless_loads = (self.useless_loads + 1).min(MAX_USELESS_LOADS);
-        }
-        self.last_useless = attempt;
+    /// The answer that `stale_if_error` gives, if any.
+    fn stale_answer(&mut self) -> Option<Progress> {
+        Some(Progress::Answered(Answer::Value(self.known.take_stale_value()?, Outcome::Stale)))
     }
 }

@@ -90,8 +90,8 @@ async fn whatever_evicts_or_replaces_the_key_reaches_its_variant(fleet: Fleet) {
         match change {
             0 => books.evict(cache_key!("1")).await.unwrap(),
             1 => books.clear().await.unwrap(),
-            2 => drop(fleet.there.scope(put(version)).await),
-            _ => drop(fleet.there.scope(force_refresh(old(db, 1))).await),
+            2 => _ = fleet.there.scope(put(version)).await,
+            _ => _ = fleet.there.scope(force_refresh(old(db, 1))).await,
         }
         assert_eq!(
             (old(db, 1).await.version, new(db, 1).await.version),
