@@ -15,10 +15,12 @@ impl Expansion<'_> {
         let (policy, cache, instance, item) = (self.policy(), self.cache(), self.instance(), self.item());
         let storage = self.storage(&quote!(#private::Probe::<#value>::NEW));
         let optional_storage = self.storage(&quote!(#private::Probe::<#value>::NEW.optional()));
+        let covered = self.covered_fields();
         quote! {
             #policy
             let __declaration = #private::Declaration {
                 function: ::core::concat!(::core::module_path!(), "::", #name),
+                covered: #covered,
                 cache: #cache,
                 policy: *__policy,
                 instance: #instance,
@@ -33,7 +35,8 @@ impl Expansion<'_> {
     pub(super) fn entry(&self, entry: &Expression) -> TokenStream {
         let span = at(entry.expr.span());
         let (krate, value) = (relocate(&self.options.krate(), span), self.evaluate(entry));
-        quote_spanned!(span=> { let __entry: #krate::Entry<_> = #value; __entry })
+        let require = self.require_fields(entry);
+        quote_spanned!(span=> { let __entry: #krate::Entry<_> = #value; #require __entry })
     }
 
     /// With `entry`, binds `__site`, and `__declaration` and `__entry_item` for [`Self::types`] and [`Self::item`].

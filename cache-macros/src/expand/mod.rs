@@ -8,6 +8,7 @@ mod body;
 mod cacheable;
 mod entry;
 mod evict;
+mod fields;
 mod instance;
 mod key;
 mod not_found;

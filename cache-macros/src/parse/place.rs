@@ -47,6 +47,11 @@ impl Place {
         other.names.starts_with(&self.names)
     }
 
+    /// The fields that lead from `outer` to this place, if it is `outer` or a part of it.
+    pub fn path_from(&self, outer: &Self) -> Option<&[String]> {
+        self.names.strip_prefix(&outer.names[..])
+    }
+
     /// The variable, then each field on the way to this place, and then this place.
     pub fn prefixes(&self) -> impl Iterator<Item = Self> {
         (1..=self.names.len()).map(|length| Self { names: self.names[..length].to_vec(), span: self.span })

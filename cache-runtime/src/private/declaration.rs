@@ -15,10 +15,15 @@ const MIXED: &str = "a batch's entries must come from one `#[cache_entry]` funct
 /// How a value is stored, and how it is copied if it is kept in this process.
 pub type Storage<T> = (Format<T>, Option<Cloner<T>>);
 
+/// A parameter's position, and then the path to one of its fields, if any.
+type Field = &'static [&'static str];
+
 /// All that `#[cache_entry]` says, but for the key and the tags.
 pub struct Declaration<T> {
     /// The path of the annotated function.
     pub function: &'static str,
+    /// What it has in its key or in `skip`.
+    pub covered: &'static [Field],
     pub cache: &'static str,
     pub policy: Policy,
     pub instance: Option<u64>,
@@ -69,6 +74,25 @@ impl<T> Declaration<T> {
 #[inline]
 pub fn open<T>(entry: Entry<T>) -> (Declaration<T>, Item) {
     (entry.declaration, entry.item)
+}
+
+/// Makes a reader run uncached if its body uses a field of an argument of `function`, and the entry leaves it out.
+#[inline]
+pub fn require_fields<T>(mut entry: Entry<T>, function: &str, used: &[Field]) -> Entry<T> {
+    let Declaration { function: declared, covered, .. } = entry.declaration;
+    let is_covered =
+        |used: Field| covered.iter().any(|field| used.starts_with(field) || field.starts_with(used));
+    // A function that only passes an entry on has parameters of its own.
+    if let Some(missing) = used.iter().find(|used| !is_covered(used))
+        && declared.rsplit("::").next() == Some(function)
+    {
+        entry.item.key = Key::unusable(&format!(
+            "a reader uses the field `{}` of an argument, which the key of `{declared}` leaves out. Add it to that \
+             key, or to `skip` if it does not change the value",
+            missing[1..].join(".")
+        ));
+    }
+    entry
 }
 
 /// `None` if there are no entries. A batch is one call on one cache, so a mix gets a key that makes it run uncached.

@@ -28,7 +28,7 @@ pub(crate) use self::batch::cached_batch;
 pub use self::cached::cached;
 pub(crate) use self::cached::peek;
 pub(crate) use self::declaration::open_all;
-pub use self::declaration::{Declaration, Storage, open};
+pub use self::declaration::{Declaration, Storage, open, require_fields};
 pub use self::eviction::Eviction;
 pub use self::held::Holding;
 pub use self::instance::instance;

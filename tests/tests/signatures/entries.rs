@@ -13,7 +13,7 @@ use cache_runtime::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{AppError, AppResult, Book, RUNS, book, eventually, fresh, is_cached, load, run, send};
+use crate::{AppError, AppResult, Book, Path, RUNS, book, eventually, fresh, is_cached, load, run, send};
 
 fn runtime() -> CacheRuntime {
     CacheRuntime::current().unwrap()
@@ -108,6 +108,67 @@ async fn a_batch_of_entries_from_two_declarations_is_not_cached() {
     book(2).await;
     assert_eq!(mixed(&[1, 102]).await[&102].id, 102);
     assert_eq!(runtime().cache("books").stats().key_failures, 1);
+}
+
+#[tokio::test]
+async fn a_reader_that_uses_a_field_which_the_entry_leaves_out_is_not_cached() {
+    struct User {
+        id: u64,
+        role: u64,
+        trace: u64,
+    }
+
+    #[cache_entry(cache = "menus", key = "{lang}:{user.id}")]
+    fn menu(lang: u8, user: &User) -> Entry<u64>;
+
+    #[distributed_cacheable(entry = menu(0, user))]
+    async fn by_role(user: &User) -> u64 {
+        user.role
+    }
+
+    #[distributed_cacheable(entry = menu(0, &user), skip(user.trace))]
+    async fn by_id(user: User) -> u64 {
+        user.id + user.trace + run().await
+    }
+
+    let _runtime = fresh();
+    let user = |role| User { id: 1, role, trace: 0 };
+    assert_eq!([by_role(&user(7)).await, by_role(&user(8)).await], [7, 8]);
+    assert_eq!([by_id(user(7)).await, by_id(user(8)).await], [2, 2]);
+    assert_eq!(runtime().cache("menus").stats().key_failures, 2);
+}
+
+#[async_trait::async_trait]
+trait Library {
+    async fn borrow(&self, path: Path<(u8, u64)>) -> Result<Book, Box<dyn std::error::Error>>;
+}
+
+macro_rules! library {
+    ($name:ident, $declaration:item) => {
+        #[cache_entry(cache = "loans", key = "{id}")]
+        $declaration
+
+        #[async_trait::async_trait]
+        impl Library for Shop {
+            #[cache_evict(entry = entry(result.id), when = result.run > 0)]
+            #[distributed_cacheable(entry = $name(id), skip(self), not_found_if = |_| false)]
+            async fn borrow(&self, Path((_, id)): Path<(u8, u64)>) -> Result<Book, Box<dyn std::error::Error>> {
+                Ok(load(id + self.tenant.len() as u64).await)
+            }
+        }
+    };
+}
+
+library!(loan, fn loan(id: u64, #[cfg(not(test))] absent: u8) -> Entry<Book>;);
+
+#[tokio::test]
+async fn entries_work_from_a_macro_under_async_trait() {
+    let _runtime = fresh();
+    let shop = Shop { tenant: String::new() };
+    book(1).await;
+    let borrowed = shop.borrow(Path((0, 1))).await.unwrap();
+    assert_eq!(runtime().get(loan(1)).await.unwrap(), Some(borrowed));
+    assert!(!is_cached(1).await);
 }
 
 #[tokio::test]
