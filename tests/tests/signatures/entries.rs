@@ -257,7 +257,7 @@ async fn a_readers_own_ttl_wins_over_the_entrys() {
 
     let _runtime = fresh();
     hourly().await;
-    tokio::time::advance(Duration::from_secs(59 * 60)).await;
+    tokio::time::advance(Duration::from_mins(59)).await;
     assert_eq!(runtime().cache("rates").version(3).get(cache_key!("")).await.unwrap(), Some(1_u64));
     assert_eq!([hourly().await, recent().await], [1, 2]);
     tokio::time::advance(Duration::from_secs(59)).await;
