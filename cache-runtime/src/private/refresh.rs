@@ -52,7 +52,7 @@ impl KeyCheck {
     }
 }
 
-/// As [`cached`](super::cached), but a refresh runs on the owned copies that `detach` makes.
+/// As `cached`, but a refresh runs on the owned copies that `detach` makes.
 #[inline]
 #[expect(clippy::too_many_arguments, reason = "only generated code calls it")]
 pub fn cached_with_refresh<T: Send + 'static, E: Send + 'static, Kept, A, Fut, Detached>(

@@ -120,7 +120,7 @@ impl<R, Row, K, T> Rows<R, Row, K, T> {
     }
 }
 
-/// [`cached_batch`] in the function's own types.
+/// `cached_batch` in the function's own types.
 pub async fn batch<C, Id, R, Row, K, T, E, Fut>(
     site: Site<'_>,
     ids: Ids<C, Id>,
