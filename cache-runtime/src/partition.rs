@@ -58,3 +58,9 @@ pub(crate) fn path_lengths(key: &[u8]) -> impl Iterator<Item = usize> {
 pub(crate) fn path_length(key: &[u8]) -> usize {
     path_lengths(key).last().unwrap_or(0)
 }
+
+/// The prefixes, in its own cache, of the partitions that an address is in. The outermost comes first.
+pub(crate) fn partition_prefixes(address: &Address) -> impl Iterator<Item = Address> {
+    let path_start = address.bytes().len() - address.key().len();
+    path_lengths(address.key()).map(move |length| Address::new(&address.bytes()[..path_start + length]))
+}

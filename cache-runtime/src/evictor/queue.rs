@@ -6,11 +6,15 @@ use foldhash::{HashMap, HashSet};
 
 use super::filter::Filter;
 use crate::address::{Address, Evictable};
+use crate::partition::partition_prefixes;
 use crate::store::StoreError;
 use crate::time::Tick;
 
 /// Bounds the memory of one queued clear. Its other keys are not cached until it has gone through.
 const MAX_EVICTED_AHEAD: usize = 100_000;
+/// A partition with a tenth of a cache's entries is cleared alone. Smaller ones would each make too little room
+/// for the pass over the queue that finds them.
+const LARGE_SHARE_DIVISOR: usize = 10;
 
 /// Why an eviction is queued.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,9 +54,9 @@ impl Queue {
             self.insert(target.clone(), reason);
         }
         while self.entries.len() > self.capacity.saturating_add(self.room_for_lost)
-            && let Some(prefix) = self.prefix_with_most_keys()
+            && let Some(prefix) = self.prefix_to_clear()
         {
-            self.replace_keys_with_clear(prefix);
+            self.replace_with_clear(&prefix);
         }
     }
 
@@ -118,25 +122,44 @@ impl Queue {
         self.filter.remove(target);
     }
 
-    /// What the clear of a whole cache can replace. A clear within a partition counts as a key, or the queue would
-    /// grow with the number of partitions.
-    fn keys(&self) -> impl Iterator<Item = &Evictable> {
-        self.entries.keys().filter(|target| !target.is_clear() || !target.address().key().is_empty())
+    /// The entries that start with this prefix.
+    fn within<'a>(&'a self, prefix: &'a Address) -> impl Iterator<Item = &'a Evictable> {
+        self.entries.keys().filter(|target| target.address().bytes().starts_with(prefix.bytes()))
     }
 
-    fn prefix_with_most_keys(&self) -> Option<Address> {
-        let mut counts = HashMap::<Address, usize>::default();
-        for key in self.keys() {
-            *counts.entry(key.address().prefix()).or_default() += 1;
-        }
-        let most = counts.iter().max_by_key(|&(prefix, count)| (count, prefix.bytes()));
-        most.map(|(prefix, _)| prefix.clone())
+    /// The cache that has the most entries, or only a partition that has a large share of them.
+    fn prefix_to_clear(&self) -> Option<Address> {
+        // A clear within a partition counts too, or the queue would grow with the number of partitions.
+        let replaceable = self.entries.keys().filter(|target| !is_whole_cache(target));
+        let caches = count_each(replaceable.map(|target| target.address().prefix()));
+        let (cache, total) = caches.iter().max_by_key(|&(prefix, count)| (count, prefix.bytes()))?;
+
+        let partitions =
+            count_each(self.within(cache).flat_map(|target| partition_prefixes(target.address())));
+        // A clear that replaces one entry makes no room.
+        let least = (total / LARGE_SHARE_DIVISOR).max(2);
+        let large = partitions.iter().filter(|&(_, &count)| count >= least);
+        let innermost = large.max_by_key(|&(prefix, count)| (prefix.bytes().len(), count, prefix.bytes()));
+        Some(innermost.map_or(cache, |(prefix, _)| prefix).clone())
     }
 
-    fn replace_keys_with_clear(&mut self, prefix: Address) {
-        let keys: Vec<_> = self.keys().filter(|key| key.address().prefix() == prefix).cloned().collect();
+    fn replace_with_clear(&mut self, prefix: &Address) {
+        let clear = Evictable::All(prefix.clone());
+        let replaced: Vec<_> = self.within(prefix).filter(|&target| *target != clear).cloned().collect();
         // The clear goes in first, because reads look at the filter without the lock.
-        self.insert(Evictable::All(prefix), Reason::Unsent);
-        keys.iter().for_each(|key| self.remove(key));
+        self.insert(clear, Reason::Unsent);
+        replaced.iter().for_each(|target| self.remove(target));
     }
+}
+
+fn is_whole_cache(target: &Evictable) -> bool {
+    target.is_clear() && target.address().key().is_empty()
+}
+
+fn count_each(prefixes: impl Iterator<Item = Address>) -> HashMap<Address, usize> {
+    let mut counts = HashMap::default();
+    for prefix in prefixes {
+        *counts.entry(prefix).or_default() += 1;
+    }
+    counts
 }

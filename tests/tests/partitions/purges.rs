@@ -193,6 +193,26 @@ async fn an_outage_queues_purges_and_clears_within_the_limit() {
     }
 }
 
+#[tokio::test]
+async fn a_tenant_that_fills_the_queue_costs_the_others_nothing() {
+    let (redis, mut settings) = (Redis::start(), Settings::default());
+    (settings.max_queued_evictions, settings.timeout) = (10, std::time::Duration::from_secs(30));
+    let root = CacheRuntime::builder().settings(settings).url(redis.url()).connect().await.unwrap();
+    let family = family(&root).await;
+    redis.stop();
+    family[3].cache("plain").evict(cache_key!("2")).await.unwrap_err();
+    for id in 100..150 {
+        family[2].cache("plain").evict(cache_key!("{id}")).await.unwrap_err();
+    }
+    assert!(root.health().queued_evictions <= 10);
+    redis.restart_with_data();
+    eventually("the queue to empty", async || root.health().is_healthy()).await;
+    for (runtime, expected) in family.iter().zip([0, 1, 9, 3]) {
+        assert_eq!(runtime.scope(plain(1, 9)).await, expected);
+    }
+    assert_eq!(family[3].scope(plain(2, 9)).await, 9);
+}
+
 /// Whether or not the snapshot has a marker.
 #[tokio::test]
 async fn a_purge_that_redis_loses_is_repeated() {

@@ -153,8 +153,8 @@ impl Node {
         self.send(&Transport::Pooled(pool), &commands).await
     }
 
-    /// For checks at start-up. The commands may change the connection's state, and they ignore the
-    /// breaker, which a heartbeat that lacks a permission opens too.
+    /// For checks at start-up and after a loss. The commands may change the connection's state, and they
+    /// ignore the breaker, which a heartbeat that lacks a permission opens too.
     pub(super) async fn query_on_new_connection(
         &self,
         commands: &Pipeline,

@@ -5,10 +5,13 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 
 use crate::address::{Address, Evictable};
+use crate::partition::partition_prefixes;
 use crate::time::Tick;
 
 /// How many distinct targets the log holds.
 const CAPACITY: usize = 16_384;
+/// Past this many clears in the overflow, further partitions share the clear of their whole cache.
+const MAX_OVERFLOW: usize = 1024;
 
 /// Counts the log's writes, from 1.
 pub(super) type Position = u64;
@@ -29,7 +32,7 @@ pub(super) struct Log {
     /// Only the last write to each target.
     writes: BTreeMap<Position, Write>,
     positions: HashMap<Evictable, Position>,
-    /// For each cache, a clear that stands for its writes that no longer fit.
+    /// For each cache and partition, a clear that stands for its writes that no longer fit.
     overflow: HashMap<Address, (Position, Write)>,
 }
 
@@ -59,7 +62,11 @@ impl Log {
     fn drop_oldest(&mut self) {
         let Some((position, write)) = self.writes.pop_first() else { return };
         self.positions.remove(&write.target);
-        let prefix = write.target.address().prefix();
+        let address = write.target.address();
+        let prefix = match partition_prefixes(address).last() {
+            Some(own) if self.overflow.len() < MAX_OVERFLOW || self.overflow.contains_key(&own) => own,
+            _ => address.prefix(),
+        };
         let earlier = self.overflow.get(&prefix).map_or(0, |(_, clear)| clear.oldest_epoch);
         let clear = Write {
             target: Evictable::All(prefix.clone()),
@@ -74,6 +81,8 @@ impl Log {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::address::PARTITIONS;
+    use crate::partition::Partition;
 
     fn key(cache: &str, id: usize) -> Evictable {
         Evictable::Key(Address::prefix_of("cache", cache).child(id.to_string().as_bytes()))
@@ -107,5 +116,19 @@ mod tests {
             |position| after(&log, position).into_iter().filter(Evictable::is_clear).collect::<Vec<_>>();
         assert_eq!(clears(1), [Evictable::All(Address::prefix_of("cache", "old"))]);
         assert_eq!(clears(2), []);
+    }
+
+    #[test]
+    fn an_old_purge_reaches_other_partitions_only_once_the_overflow_is_full() {
+        let every = Address::prefix_of("cache", PARTITIONS);
+        let purge =
+            |id: usize| Evictable::All(Partition::default().child(&id.to_string()).address(&every, b""));
+        for purges in [1, MAX_OVERFLOW, MAX_OVERFLOW + 100] {
+            let log = log_of((0..purges).map(purge).chain((0..CAPACITY).map(|id| key("new", id))));
+            let lost = after(&log, 0);
+            assert!(lost.contains(&purge(0)));
+            assert_eq!(lost.contains(&Evictable::All(every.clone())), purges > MAX_OVERFLOW);
+            assert!(log.overflow.len() <= MAX_OVERFLOW + 1);
+        }
     }
 }

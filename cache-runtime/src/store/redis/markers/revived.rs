@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use redis::{Pipeline, Value};
 
 use super::is_on;
@@ -19,12 +20,15 @@ pub(super) async fn any_on(
     topology: &Topology,
     writes: &[Write],
 ) -> Result<bool, StoreError> {
-    let (mut keys, mut clears) = (Vec::new(), Vec::new());
+    let (mut keys, mut clears) = (Vec::new(), HashMap::<&Address, u64>::default());
     for Write { target, oldest_epoch, .. } in writes {
         match target {
             Evictable::Key(key) if is_on(topology, key, node) => keys.push((key.bytes(), *oldest_epoch)),
             Evictable::Key(_) => {}
-            Evictable::All(prefix) => clears.push((prefix, *oldest_epoch)),
+            Evictable::All(prefix) => {
+                let latest = clears.entry(prefix).or_default();
+                *latest = (*latest).max(*oldest_epoch);
+            }
         }
     }
     for page in keys.chunks(PAGE) {
@@ -36,10 +40,10 @@ pub(super) async fn any_on(
         return Ok(false);
     }
     let oldest_epoch_of = |key: &[u8]| {
-        let covering = clears.iter().filter(|(prefix, _)| prefix.covers(key));
-        covering.map(|&(_, oldest_epoch)| oldest_epoch).max().unwrap_or_default()
+        let prefixes = Address::new(key).prefixes();
+        prefixes.iter().filter_map(|prefix| clears.get(prefix).copied()).max().unwrap_or_default()
     };
-    let mut scan = Scan::of_any(node, clears.iter().map(|&(prefix, _)| Address::bytes(prefix)).collect());
+    let mut scan = Scan::of_any(node, clears.keys().map(|prefix| prefix.bytes()).collect());
     while let Some(keys) = scan.next_page().await? {
         let page: Vec<_> = keys.iter().map(|key| (key.as_slice(), oldest_epoch_of(key))).collect();
         if !page.is_empty() && any_older(node, &page).await? {

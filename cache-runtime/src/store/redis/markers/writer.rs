@@ -39,7 +39,7 @@ pub(super) struct Writer {
     /// When the key last had to be created, in the server's microseconds.
     created: Option<u64>,
     /// When the marker was last written, and the traffic until then. `None` asks for a write.
-    warmed: Option<(Instant, u64)>,
+    last_write: Option<(Instant, u64)>,
 }
 
 impl Writer {
@@ -60,7 +60,7 @@ impl Writer {
             unmarked: None,
             written: None,
             created: None,
-            warmed: None,
+            last_write: None,
         }
     }
 
@@ -123,10 +123,10 @@ impl Writer {
         self.verify_unmarked().await?;
 
         let traffic = self.markers.traffic.load(Relaxed);
-        let is_cold = self.warmed.is_none_or(|(at, seen)| traffic != seen && at.elapsed() >= HEARTBEAT);
-        if self.unmarked.is_some() || is_cold {
+        let is_due = self.last_write.is_none_or(|(at, seen)| traffic != seen && at.elapsed() >= HEARTBEAT);
+        if self.unmarked.is_some() || is_due {
             self.write_marker(position).await?;
-            (self.unmarked, self.warmed) = (None, Some((Instant::now(), traffic)));
+            (self.unmarked, self.last_write) = (None, Some((Instant::now(), traffic)));
             Ok(())
         } else {
             self.socket.send(&redis::cmd("PING")).await.map(drop)
@@ -158,7 +158,7 @@ impl Writer {
                 if revived::any_on(&self.socket.node, &self.topology, &writes).await? {
                     self.report_lost_after(0).await;
                 }
-                self.warmed = None;
+                self.last_write = None;
             }
         }
         Ok(())
