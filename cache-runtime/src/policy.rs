@@ -96,8 +96,8 @@ pub(crate) enum Age {
 }
 
 impl Age {
-    /// Whether some caller may still be served it, if not this one.
-    pub(crate) fn is_unexpired(self) -> bool {
+    /// Whether this caller or one of another version or tags may still be given it.
+    pub(crate) fn serves_some_caller(self) -> bool {
         !matches!(self, Self::Expired | Self::Evicted)
     }
 

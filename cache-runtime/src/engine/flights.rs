@@ -100,12 +100,12 @@ impl Flight {
     }
 
     fn begin_term(&mut self, leader_joined: Instant) {
-        self.wake_leader();
+        self.note_lock_may_be_free();
         let followers = std::mem::take(&mut self.followers);
         *self = Self { leader_joined, followers, ..Self::new(Instant::now()) };
     }
 
-    fn wake_leader(&mut self) {
+    fn note_lock_may_be_free(&mut self) {
         self.is_notified = true;
         if let Some(leader) = self.blocked_leader.take() {
             leader.wake();
@@ -126,8 +126,8 @@ impl Flight {
         }
     }
 
-    /// Whatever dropped the leader, a client's timeout say, is about to drop the oldest follower too. So the
-    /// newest goes next, unless the oldest has shown that it can wait far longer than the leader did.
+    /// If a timeout dropped the leader, the oldest follower is likely to time out next. So the newest goes next,
+    /// unless the oldest has shown that it can wait far longer than the leader did.
     fn next_leader(&mut self) -> Option<Waiter> {
         while self.followers.pop_front_if(|waiter| waiter.wake.is_closed()).is_some() {}
         while self.followers.pop_back_if(|waiter| waiter.wake.is_closed()).is_some() {}
@@ -224,7 +224,7 @@ impl Flights {
 
     fn wake(&self, address: &Address) {
         if let Some(flight) = self.table(address).lock().get_mut(address) {
-            flight.wake_leader();
+            flight.note_lock_may_be_free();
         }
     }
 

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::address::Address;
 use crate::entry::Token;
-use crate::store::{Action, Ending, Op, PendingReplies, Store};
+use crate::store::{Action, Ending, Op, Store};
 
 /// Who takes locks, and for how long.
 #[derive(Clone, Copy)]
@@ -40,14 +40,10 @@ impl Locks {
 
     /// Releases them now. What fails is left to the drop.
     pub(crate) async fn release(&mut self) {
-        let replies = self.send_release().answered().await;
+        let ops = self.addresses.iter().map(|address| self.owner.op(address, Action::Release(self.ending)));
+        let replies = self.store.run(ops.collect()).answered().await;
         let mut replies = replies.iter();
         self.addresses.retain(|_| replies.next().is_some_and(|pending| pending.reply().is_err()));
-    }
-
-    fn send_release(&self) -> PendingReplies {
-        let release = |address| self.owner.op(address, Action::Release(self.ending));
-        self.store.run(self.addresses.iter().map(release).collect())
     }
 
     /// Releases some of them in the background.

@@ -20,7 +20,7 @@ pub(crate) use self::flights::{Caller, Flights, Follower, Lead, POLL_INTERVAL, P
 pub(crate) use self::leases::{Lease, Leases, Renewal};
 pub(crate) use self::limits::{Needs, OriginLimit, Permits};
 pub(crate) use self::locks::{Locks, Owner};
-pub(crate) use self::report::{Attempt, Report, Reported, Start, Validity};
+pub(crate) use self::report::{Attempt, Report, Reported, SharedError, Start, Validity};
 pub(crate) use self::wait_time::WaitTime;
 use crate::address::{Address, TAGS};
 use crate::entry::Tokens;

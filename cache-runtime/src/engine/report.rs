@@ -1,5 +1,6 @@
 //! What a leader tells its followers, and the rule for which of them may use it.
 
+use std::any::TypeId;
 use std::sync::Arc;
 
 use crate::address::Address;
@@ -21,7 +22,7 @@ pub(crate) struct Start {
     pub seen: Option<LoadId>,
 }
 
-/// What is known of a result's age: no eviction from before `as_of` has voided it, and it comes from `load`.
+/// How new a result is. It reflects every eviction that was applied or queued before `as_of`, and comes from `load`.
 #[derive(Clone, Copy)]
 pub(crate) struct Validity {
     pub as_of: Tick,
@@ -36,6 +37,12 @@ impl Validity {
     }
 }
 
+/// A copy of a body's error. It is only for callers of the same function, since another might never give it.
+pub(crate) struct SharedError {
+    pub function: TypeId,
+    pub error: Erased,
+}
+
 pub(crate) struct Report {
     pub validity: Validity,
     pub result: Reported,
@@ -47,9 +54,9 @@ pub(crate) enum Reported {
     /// The leader's body gave this value, or one that cannot be shared.
     Loaded(Option<StoredValue>),
     /// The leader's body failed, with this error if it can be shared.
-    Failed { attempt: Option<Attempt>, error: Option<Arc<Erased>> },
+    Failed { attempt: Option<Attempt>, error: Option<Arc<SharedError>> },
     /// The leader's body gave an error that means absence, and that its function cannot make from an entry.
-    NotFound(Option<Arc<Erased>>),
+    NotFound(Option<Arc<SharedError>>),
     /// Another process's load has ended with no value, and a new one has the lock.
     EndedElsewhere { attempt: Attempt, has_failed: bool },
 }

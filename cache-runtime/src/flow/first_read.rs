@@ -138,7 +138,7 @@ fn take_entry<T, E>(
 
     let (call, target) = (&lookup.call, variant.unwrap_or(&lookup.slots[slot].target));
     let age = cached.as_ref().map(|cached| cached.age);
-    if age.is_some_and(Age::is_unexpired) && call.turn_to_variant_of(target, reading.now) {
+    if age.is_some_and(Age::serves_some_caller) && call.turn_to_variant_of(target, reading.now) {
         return Err(Foreign);
     }
     // The local copy goes too. Its eviction may have been missed, and an outage would then serve it.

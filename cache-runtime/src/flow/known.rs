@@ -57,8 +57,8 @@ impl Known {
         reading: &Reading<'_>,
     ) -> Option<Bytes> {
         let entry = self.seemingly_evicted.take()?;
-        let is_unexpired = call.cached(target, &reading.with_entry(&entry))?.age.is_unexpired();
-        is_unexpired.then_some(entry)
+        let serves_some_caller = call.cached(target, &reading.with_entry(&entry))?.age.serves_some_caller();
+        serves_some_caller.then_some(entry)
     }
 
     /// Notes who has the lock in another process. Returns the load that had it before, if that was another.

@@ -11,14 +11,15 @@ use super::call::{Call, EncodedValue, Grant};
 use super::miss::HeldLocks;
 use super::progress::{MissedKey, Progress};
 use crate::context::{Context, Enclosing};
-use crate::engine::{Attempt, Lease, POLL_INTERVAL, Permits, Phase, Renewal, Reported, Validity};
+use crate::engine::{
+    Attempt, Lease, POLL_INTERVAL, Permits, Phase, Renewal, Reported, SharedError, Validity,
+};
 use crate::entry::{Content, StoredValue};
 use crate::error::CacheError;
 use crate::local::Provenance;
 use crate::observe::Event;
 use crate::store::{Action, Ending, Op, Purpose, Reading, Status};
 use crate::time::{LONGEST, Tick};
-use crate::types::Erased;
 
 /// The keys that one body loads. In the order of these fields, dropping it stops the renewals, releases
 /// the locks and the permits, and lets other callers take over.
@@ -192,7 +193,7 @@ impl Load {
     }
 
     /// `error` is given if the followers may have a copy.
-    pub(super) fn fail(&mut self, error: Option<Arc<Erased>>) {
+    pub(super) fn fail(&mut self, error: Option<Arc<SharedError>>) {
         let failures = self.keys.iter().filter_map(|key| Some(key.grant()?.failures)).max();
         self.end(Ending::Failed { back_off: back_off(failures.unwrap_or(0)) }, |grant| Reported::Failed {
             attempt: grant.map(|grant| Attempt { epoch: grant.load.epoch, earlier_failures: grant.failures }),

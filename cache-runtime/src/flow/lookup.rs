@@ -1,6 +1,7 @@
 //! The typed side of a call: entries become its answers here, and its body's values become entries.
 //! The steps in between know no types, so they are compiled once and not for each function.
 
+use std::any::TypeId;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use super::load::Load;
 use super::miss::Miss;
 use super::progress::{Answer, Progress};
 use crate::address::Target;
-use crate::engine::Reported;
+use crate::engine::{Reported, SharedError};
 use crate::entry::{Content, ValueHeader};
 use crate::local::{CopyKind, Provenance};
 use crate::observe::{Event, Outcome};
@@ -126,15 +127,16 @@ impl<T, E> Lookup<'_, T, E> {
     }
 
     /// Takes up what claiming and waiting have turned up. A key whose answer does not fit starts again.
-    pub(super) fn take_answers(&mut self, miss: &mut Miss) -> Result<(), E> {
+    pub(super) fn take_answers(&mut self, miss: &mut Miss, function: TypeId) -> Result<(), E> {
         for key in &mut miss.keys {
             let Progress::Answered(answer) = &key.progress else { continue };
             let is_taken = match answer {
                 Answer::Value(value, outcome) => {
                     self.answer_with_entry(key.slot, &value.header, &value.payload, *outcome)
                 }
-                Answer::SharedError(error) => {
-                    match self.types.errors.and_then(|errors| (errors.restore)(error)) {
+                Answer::SharedError(shared) if shared.function != function => false,
+                Answer::SharedError(shared) => {
+                    match self.types.errors.and_then(|errors| (errors.restore)(&shared.error)) {
                         Some(error) => return Err(error),
                         None => false,
                     }
@@ -152,8 +154,9 @@ impl<T, E> Lookup<'_, T, E> {
     /// The body failed. The call does too, unless each of the load's keys has an old value to stand in.
     ///
     /// It awaits nothing, so that an error that is not `Send` leaves the future `Send`.
-    pub(super) fn fail(&mut self, mut load: Load, error: E) -> Result<(), E> {
-        let copy = self.types.errors.map(|errors| Arc::new((errors.erase)(&error)));
+    pub(super) fn fail(&mut self, mut load: Load, function: TypeId, error: E) -> Result<(), E> {
+        let copy =
+            self.types.errors.map(|errors| Arc::new(SharedError { function, error: (errors.erase)(&error) }));
         if self.types.is_not_found.is_some_and(|is_not_found| is_not_found(&error)) {
             load.end(Ending::Unstored, |_| Reported::NotFound(copy.clone()));
             return Err(error);

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::{HashSet, HashSetExt};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::task::unconstrained;
@@ -57,7 +58,16 @@ pub(crate) struct Miss {
 
 impl Miss {
     #[inline]
-    pub(super) fn of(keys: Vec<MissedKey>) -> Option<Box<Self>> {
+    pub(super) fn of(mut keys: Vec<MissedKey>) -> Option<Box<Self>> {
+        if keys.len() > 1 {
+            // Two ids of a batch can have one key. The second must not wait for the first.
+            let mut addresses = HashSet::with_capacity(keys.len());
+            for key in &mut keys {
+                if !addresses.insert(key.target.address.clone()) {
+                    key.stop_waiting();
+                }
+            }
+        }
         (!keys.is_empty()).then(|| Box::new(Self { keys, ..Self::default() }))
     }
 
@@ -138,6 +148,8 @@ impl Miss {
 
     /// Sends the claims, in one round trip.
     async fn ask_store(&mut self, call: &Call<'_>) {
+        // Before the look at the queue, so that the replies reflect every eviction that was queued by then.
+        let as_of = Tick::next();
         let evicting = call.apply_queued_evictions(self.claiming().flat_map(|key| key.target.addresses()));
         let ready = match evicting {
             _ if call.engine.is_shut_down() => Err(StoreError::new("the runtime has been shut down")),
@@ -158,7 +170,7 @@ impl Miss {
             // Until the reply comes, the lock may be ours.
             held.locks.addresses.push(key.target.address.clone());
         }
-        let (locks, as_of) = (&mut self.held.insert(held).locks, Tick::next());
+        let locks = &mut self.held.insert(held).locks;
         let replies = call.backend.store.run(ops).answered().await;
 
         let (mut replies, mut unwanted) = (replies.as_slice(), Vec::new());
@@ -187,9 +199,10 @@ impl Miss {
 
     /// Returns whether it had any.
     async fn return_locks(&mut self) -> bool {
-        let had_any = self.held.as_ref().is_some_and(|held| !held.locks.addresses.is_empty());
-        if let (true, Some(held)) = (had_any, &mut self.held) {
-            held.locks.release().await;
+        let mut had_any = false;
+        if let Some(HeldLocks { locks, .. }) = &mut self.held {
+            had_any = !locks.addresses.is_empty();
+            locks.release().await;
         }
         self.held = None;
         had_any
@@ -207,7 +220,7 @@ impl Miss {
             pause = longest.mul_f64(fastrand::f64());
             self.times_locks_returned += 1;
         }
-        self.keys.iter_mut().for_each(MissedKey::defer);
+        self.keys.iter_mut().for_each(MissedKey::step_aside);
 
         let time = self.wait_time.get_or_insert_with(|| WaitTime::start(call.cache, call.policy().wait));
         // A batch with keys of its own comes back in time for `must_wait` to stop it.
@@ -232,7 +245,7 @@ impl Miss {
                     wake => key.on_wake(call, wake),
                 }
                 if !waits.is_empty() {
-                    key.defer();
+                    key.step_aside();
                 }
             }
             if has_timed_out {

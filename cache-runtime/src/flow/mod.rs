@@ -46,11 +46,13 @@ pub(crate) async fn load<T, E, Fut: Future<Output = Result<Vec<Loaded<T>>, E>>>(
     ttl_of: impl Fn(&T) -> Option<Duration>,
     body: impl FnOnce(Vec<usize>) -> Fut,
 ) -> Result<(), E> {
+    // Each function's body has a type of its own.
+    let function = typeid::of::<Fut>();
     let load = loop {
         // 2. Take the lock, and 3. read the cache again, in one atomic step.
         match miss.claim(&lookup.call).await {
             // The second read hit, or the load that this caller waited for has ended.
-            Next::TakeAnswers => lookup.take_answers(&mut miss)?,
+            Next::TakeAnswers => lookup.take_answers(&mut miss, function)?,
             Next::Return => return Ok(()),
             // Someone else has the lock. Wait for their result, or for a turn at step 2.
             Next::Wait => miss.wait(&lookup.call).await,
@@ -63,7 +65,7 @@ pub(crate) async fn load<T, E, Fut: Future<Output = Result<Vec<Loaded<T>>, E>>>(
     // 4. Run the body, while the lease is renewed.
     let values = match load.run(&lookup.call, lookup.types.fail, body(load.slots())).await {
         Ok(values) => values,
-        Err(error) => return lookup.fail(load, error),
+        Err(error) => return lookup.fail(load, function, error),
     };
 
     // 5. Store the values, unless an eviction has voided the load, and release the lock.

@@ -8,14 +8,15 @@ use tokio::time::Instant;
 use super::call::{Call, Grant};
 use super::known::Known;
 use crate::address::Target;
-use crate::engine::{Caller, Follower, Lead, Phase, Report, Reported, Role, Start, Validity, Wake};
+use crate::engine::{
+    Caller, Follower, Lead, Phase, Report, Reported, Role, SharedError, Start, Validity, Wake,
+};
 use crate::entry::{LoadId, LockState, StoredValue, Token, ValueId};
 use crate::error::{CacheError, Subject};
 use crate::observe::Outcome;
 use crate::policy::{Age, OnOutage};
 use crate::store::{Claimed, Intent, Reading, StoreError};
 use crate::time::{StoreTime, Tick};
-use crate::types::Erased;
 
 pub(super) enum Progress {
     /// It has yet to join the key's flight, or to join it again.
@@ -36,7 +37,7 @@ pub(super) enum Progress {
 /// The function's types may still turn a value or a shared error down.
 pub(super) enum Answer {
     Value(StoredValue, Outcome),
-    SharedError(Arc<Erased>),
+    SharedError(Arc<SharedError>),
     CacheError(CacheError),
 }
 
@@ -114,7 +115,8 @@ impl MissedKey {
         if !matches!(self.progress, Progress::Missed) {
             return;
         }
-        // After useless loads in other processes, this process's callers still share one of their own.
+        // After two loads that gave it nothing, it loads alone if the last ran here. Otherwise this process's
+        // callers first share one load of their own.
         let has_had_enough = self.known.has_waited_enough();
         if self.is_refresh() || self.has_stopped_waiting || (has_had_enough && self.known.last_load_was_here)
         {
@@ -175,7 +177,7 @@ impl MissedKey {
         let cached = call.cached(&self.target, reading);
         self.known.note_entry(call, reading, cached.as_ref());
         let (cached, validity) = match cached {
-            Some(cached) if cached.age.is_unexpired() => (cached, Validity { as_of, load: None }),
+            Some(cached) if cached.age.serves_some_caller() => (cached, Validity { as_of, load: None }),
             Some(cached) if cached.age == Age::Expired && cached.header.is_for_waiters() => {
                 let validity = self.known.validity_of(cached.header.load());
                 (cached, validity)
@@ -275,11 +277,14 @@ impl MissedKey {
                 self.on_foreign_value(call, value)
             }
             Reported::Found { value, now, tags, has_those_tags } => {
-                match (*tags == self.target.tags, has_those_tags) {
-                    (true, true) => self.on_found(call, value, *now),
-                    (true, false) | (false, true) => self.on_foreign_value(call, value),
-                    // Only a claim of its own can tell whether the value has this caller's tags.
-                    (false, false) => Progress::Missed,
+                let has_leaders_tags = *tags == self.target.tags;
+                if has_leaders_tags && *has_those_tags {
+                    self.on_found(call, value, *now)
+                } else if has_leaders_tags || *has_those_tags {
+                    self.on_foreign_value(call, value)
+                } else {
+                    // The value is not the leader's, and only a claim of its own can tell whether it is this caller's.
+                    Progress::Missed
                 }
             }
             Reported::Loaded(Some(value)) => {
@@ -336,8 +341,8 @@ impl MissedKey {
         });
     }
 
-    /// Its call has to wait for other keys, and nobody should wait for this one meanwhile.
-    pub(super) fn defer(&mut self) {
+    /// Gives up the lead, since its call has to wait for other keys and nobody should wait for this one meanwhile.
+    pub(super) fn step_aside(&mut self) {
         self.advance(|key, old| {
             let (Progress::Claiming(lead) | Progress::Loading(lead, _)) = old else { return old };
             lead.into_iter().for_each(Lead::disband);
@@ -345,7 +350,7 @@ impl MissedKey {
         });
     }
 
-    /// Its call has to queue for a permit, and then claims again.
+    /// Keeps the lead while its call queues for a permit, and then claims again.
     pub(super) fn queue(&mut self) {
         self.advance(|key, old| {
             let (Progress::Claiming(lead) | Progress::Loading(lead, _)) = old else { return old };

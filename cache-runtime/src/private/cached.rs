@@ -10,7 +10,7 @@ use crate::runtime::ambient;
 use crate::types::Types;
 
 /// `item` is `None` where `when` is false. `ttl_of` gives a value's own TTL, where zero stores nothing.
-/// Refreshes run inline.
+/// The caller runs any refresh itself.
 #[inline]
 pub fn cached<T, E, Kept, Fut: Future<Output = Result<T, E>>>(
     site: Site<'_>,

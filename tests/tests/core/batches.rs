@@ -17,6 +17,7 @@ on_both_stores!(
     several_rows_for_one_id_are_all_returned_and_not_stored,
     of_two_values_for_one_id_the_last_wins_by_hand_and_by_attribute,
     a_batch_keeps_its_error_to_itself,
+    two_ids_with_one_key_do_not_wait_for_each_other,
     a_batch_shares_the_absence_of_an_id_that_it_omits,
     entries_are_shared_with_the_single_key_function,
     a_batch_holds_no_lock_while_it_waits_and_then_loads_the_rest,
@@ -103,6 +104,19 @@ async fn of_two_values_for_one_id_the_last_wins_by_hand_and_by_attribute(fleet: 
     assert_eq!(by_hand, [(7, 2)].into());
     assert_eq!(HashMap::from_iter(twice(vec![7]).await), by_hand);
     assert_eq!(fleet.here.cache("twice").get::<u64>(cache_key!("7")).await.unwrap(), None);
+}
+
+async fn two_ids_with_one_key_do_not_wait_for_each_other(fleet: Fleet) {
+    #[distributed_cacheable_batch(cache = "names", key = "{name.to_lowercase()}", each(name in names), wait = 1h)]
+    async fn lengths(names: &[&str]) -> HashMap<String, usize> {
+        names.iter().map(|name| (name.to_string(), name.len())).collect()
+    }
+
+    for outcome in [Outcome::Loaded, Outcome::Hit] {
+        let expected = HashMap::from([("Emma".into(), 4), ("EMMA".into(), 4)]);
+        assert_eq!(with_outcome(lengths(&["Emma", "EMMA"])).await, (expected, outcome));
+    }
+    cache_tests::until_idle(&fleet.here).await;
 }
 
 async fn a_batch_keeps_its_error_to_itself(fleet: Fleet) {

@@ -11,6 +11,7 @@ use crate::fixtures::*;
 on_both_stores!(
     an_error_that_can_be_cloned_is_shared_and_not_stored,
     after_two_errors_that_cannot_be_cloned_each_caller_gets_its_own,
+    an_error_does_not_reach_another_function_on_the_same_key,
     an_absence_is_shared_and_not_stored,
 );
 
@@ -44,6 +45,20 @@ async fn after_two_errors_that_cannot_be_cloned_each_caller_gets_its_own(fleet: 
     let unlocked: u64 =
         fleet.both().iter().map(|runtime| runtime.cache("broken").stats().unlocked_loads).sum();
     assert!(unlocked > CALLERS as u64 / 2, "the callers queued for the lock: {unlocked} ran without it");
+}
+
+async fn an_error_does_not_reach_another_function_on_the_same_key(fleet: Fleet) {
+    #[distributed_cacheable(cache = "rows", key = "{id}", skip(db), wait = 50s, lease = 2m)]
+    async fn never_fails(db: Db, id: u64) -> Answer {
+        Ok(db.read().await)
+    }
+
+    let db = Db::default();
+    let loader = db.pause(cached(1, PATIENT, failure(db))).await;
+    let waiters = fleet.start(10, |_| never_fails(db, 1)).await;
+    loader.finish().await.unwrap_err();
+    assert!(waiters.await.iter().all(|answer| matches!(answer, Ok(1))));
+    assert_eq!(db.loads(), 2);
 }
 
 async fn an_absence_is_shared_and_not_stored(fleet: Fleet) {
