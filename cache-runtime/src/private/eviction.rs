@@ -77,8 +77,8 @@ impl Eviction {
             self.count();
             let result = self.runtime.engine.evictor.evict(&self.pending.targets).await;
             self.pending.targets.clear();
-            result.map_err(|(targets, cause)| {
-                let subject = match &targets {
+            result.map_err(|(target, cause)| {
+                let subject = match &target {
                     Evictable::Key(address) => Subject::of(address),
                     Evictable::All(prefix) => Subject::cache(&prefix.cache_name()),
                 };
@@ -89,8 +89,8 @@ impl Eviction {
     }
 
     fn count(&self) {
-        for targets in &self.pending.targets {
-            self.runtime.engine.cache(&targets.address().cache_name()).observer.count(Event::Eviction);
+        for target in &self.pending.targets {
+            self.runtime.engine.cache(&target.address().cache_name()).observer.count(Event::Eviction);
         }
     }
 }

@@ -1,8 +1,6 @@
 //! The evictions and puts that Redis has acknowledged, in case it loses them.
 
-use std::collections::BTreeMap;
-
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use crate::address::{Address, Evictable};
 use crate::partition::partition_prefixes;
@@ -29,9 +27,8 @@ pub(super) struct Write {
 #[derive(Default)]
 pub(super) struct Log {
     latest: Position,
-    /// Only the last write to each target.
-    writes: BTreeMap<Position, Write>,
-    positions: HashMap<Evictable, Position>,
+    /// Oldest first. It is compacted in bulk, which costs an eviction less than keeping it so.
+    writes: Vec<(Position, Write)>,
     /// For each cache and partition, a clear that stands for its writes that no longer fit.
     overflow: HashMap<Address, (Position, Write)>,
 }
@@ -41,40 +38,57 @@ impl Log {
         self.latest
     }
 
-    pub(super) fn push(&mut self, mut write: Write) {
+    pub(super) fn push(&mut self, write: Write) {
         self.latest += 1;
-        let earlier = self.positions.insert(write.target.clone(), self.latest);
-        if let Some(earlier) = earlier.and_then(|position| self.writes.remove(&position)) {
-            write.oldest_epoch = write.oldest_epoch.max(earlier.oldest_epoch);
-        }
-        self.writes.insert(self.latest, write);
-        if self.writes.len() > CAPACITY {
-            self.drop_oldest();
+        self.writes.push((self.latest, write));
+        if self.writes.len() >= 2 * CAPACITY {
+            self.compact();
         }
     }
 
     /// Writes that cover all those after `position`.
-    pub(super) fn after(&self, position: Position) -> Vec<Write> {
-        let clears = self.overflow.values().filter(|(last, _)| *last > position).map(|(_, clear)| clear);
-        clears.chain(self.writes.range(position + 1..).map(|(_, write)| write)).cloned().collect()
+    pub(super) fn after(&mut self, position: Position) -> Vec<Write> {
+        self.compact();
+        let writes = self.overflow.values().chain(&self.writes);
+        writes.filter(|(at, _)| *at > position).map(|(_, write)| write.clone()).collect()
     }
 
-    fn drop_oldest(&mut self) {
-        let Some((position, write)) = self.writes.pop_first() else { return };
-        self.positions.remove(&write.target);
+    /// Keeps the last write to each target, for the newest [`CAPACITY`] targets.
+    fn compact(&mut self) {
+        // For each target, its last write and the latest `oldest_epoch` of any.
+        let mut last = HashMap::with_capacity(self.writes.len());
+        for (index, (_, write)) in self.writes.iter().enumerate() {
+            let (at, oldest_epoch) = last.entry(&write.target).or_insert((index, 0));
+            (*at, *oldest_epoch) = (index, write.oldest_epoch.max(*oldest_epoch));
+        }
+        let mut excess = last.len().saturating_sub(CAPACITY);
+        let mut oldest_epochs = vec![None; self.writes.len()];
+        last.into_values().for_each(|(index, oldest_epoch)| oldest_epochs[index] = Some(oldest_epoch));
+
+        let all = std::mem::replace(&mut self.writes, Vec::with_capacity(oldest_epochs.len()));
+        for ((position, write), oldest_epoch) in all.into_iter().zip(oldest_epochs) {
+            let Some(oldest_epoch) = oldest_epoch else { continue };
+            let write = Write { oldest_epoch, ..write };
+            if excess > 0 {
+                excess -= 1;
+                self.add_to_overflow(position, &write);
+            } else {
+                self.writes.push((position, write));
+            }
+        }
+    }
+
+    fn add_to_overflow(&mut self, position: Position, write: &Write) {
         let address = write.target.address();
         let prefix = match partition_prefixes(address).last() {
             Some(own) if self.overflow.len() < MAX_OVERFLOW || self.overflow.contains_key(&own) => own,
             _ => address.prefix(),
         };
-        let earlier = self.overflow.get(&prefix).map_or(0, |(_, clear)| clear.oldest_epoch);
-        let clear = Write {
-            target: Evictable::All(prefix.clone()),
-            is_put: false,
-            sent: Tick::default(),
-            oldest_epoch: write.oldest_epoch.max(earlier),
-        };
-        self.overflow.insert(prefix, (position, clear));
+        let (last, clear) = self.overflow.entry(prefix).or_insert_with_key(|prefix| {
+            let target = Evictable::All(prefix.clone());
+            (position, Write { target, is_put: false, sent: Tick::default(), oldest_epoch: 0 })
+        });
+        (*last, clear.oldest_epoch) = (position, clear.oldest_epoch.max(write.oldest_epoch));
     }
 }
 
@@ -96,24 +110,25 @@ mod tests {
         log
     }
 
-    fn after(log: &Log, position: Position) -> Vec<Evictable> {
+    fn after(log: &mut Log, position: Position) -> Vec<Evictable> {
         log.after(position).into_iter().map(|write| write.target).collect()
     }
 
     #[test]
     fn a_hot_key_takes_one_place() {
-        let log = log_of([key("cold", 1)].into_iter().chain((0..2 * CAPACITY).map(|_| key("hot", 1))));
-        assert_eq!(after(&log, 0), [key("cold", 1), key("hot", 1)]);
-        assert_eq!(after(&log, 1), [key("hot", 1)]);
-        assert_eq!(after(&log, log.latest()), []);
+        let mut log = log_of([key("cold", 1)].into_iter().chain((0..2 * CAPACITY).map(|_| key("hot", 1))));
+        assert_eq!(after(&mut log, 0), [key("cold", 1), key("hot", 1)]);
+        assert_eq!(after(&mut log, 1), [key("hot", 1)]);
+        let latest = log.latest();
+        assert_eq!(after(&mut log, latest), []);
     }
 
     #[test]
     fn a_cache_is_cleared_only_for_writes_that_no_longer_fit() {
-        let log = log_of((0..2).map(|id| key("old", id)).chain((0..CAPACITY).map(|id| key("new", id))));
-        assert_eq!((log.writes.len(), log.positions.len()), (CAPACITY, CAPACITY));
-        let clears =
-            |position| after(&log, position).into_iter().filter(Evictable::is_clear).collect::<Vec<_>>();
+        let mut log = log_of((0..2).map(|id| key("old", id)).chain((0..CAPACITY).map(|id| key("new", id))));
+        assert_eq!(after(&mut log, 2).len(), CAPACITY);
+        let mut clears =
+            |position| after(&mut log, position).into_iter().filter(Evictable::is_clear).collect::<Vec<_>>();
         assert_eq!(clears(1), [Evictable::All(Address::prefix_of("cache", "old"))]);
         assert_eq!(clears(2), []);
     }
@@ -124,8 +139,8 @@ mod tests {
         let purge =
             |id: usize| Evictable::All(Partition::default().child(&id.to_string()).address(&every, b""));
         for purges in [1, MAX_OVERFLOW, MAX_OVERFLOW + 100] {
-            let log = log_of((0..purges).map(purge).chain((0..CAPACITY).map(|id| key("new", id))));
-            let lost = after(&log, 0);
+            let mut log = log_of((0..purges).map(purge).chain((0..CAPACITY).map(|id| key("new", id))));
+            let lost = after(&mut log, 0);
             assert!(lost.contains(&purge(0)));
             assert_eq!(lost.contains(&Evictable::All(every.clone())), purges > MAX_OVERFLOW);
             assert!(log.overflow.len() <= MAX_OVERFLOW + 1);
